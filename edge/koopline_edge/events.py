@@ -65,6 +65,12 @@ class Tick(Struct, frozen=True):
     arrival: int
 
 
+class Restart(Struct, frozen=True):
+    """The daemon is back. Nothing could arrive since the event before, so that gap counts against no deadline."""
+
+    arrival: int
+
+
 class SourceState(Struct, frozen=True):
     """A source has come up or gone down. While it is down its tags are unknown."""
 
@@ -92,4 +98,4 @@ class JobResult(Struct, frozen=True):
     value: Plain | None
 
 
-Event = PartValues | Samples | Tick | SourceState | Command | JobResult
+Event = PartValues | Samples | Tick | Restart | SourceState | Command | JobResult

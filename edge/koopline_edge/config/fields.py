@@ -1,6 +1,7 @@
 """The base class and the field types that every section of a configuration file uses."""
 
 import re
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated
 
@@ -31,6 +32,14 @@ def to_seconds(duration: object) -> object:
     if not match:
         raise ValueError("write a duration as a number and a unit, such as 500ms, 45s, 10min, 2h or 7d")
     return float(match[1]) * _SECONDS_PER_UNIT[match[2]]
+
+
+def is_loopback(host: str) -> bool:
+    """Whether traffic to this host stays on the box. Other names are not looked up: the answer could change."""
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def _topic_level(name: str) -> str:

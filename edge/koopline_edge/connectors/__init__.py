@@ -1,0 +1,1 @@
+"""Connections to the plant. Each is imported only by a site that uses it."""

@@ -1,0 +1,162 @@
+"""The core: events in, messages and jobs out. It does no I/O and has no clock of its own.
+
+Replay, evaluation and the daemon all run this one engine, so a report's accuracy is the line's.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from koopline_edge.advice import Advisor
+from koopline_edge.alarms import Alarms
+from koopline_edge.arrays import Plain
+from koopline_edge.batches import Estimated, Tracked
+from koopline_edge.config.advice import AdviceSettings
+from koopline_edge.config.alarms import AlarmSettings
+from koopline_edge.config.line import Line
+from koopline_edge.errors import UserError
+from koopline_edge.estimates import EstimateWriter
+from koopline_edge.estimation.estimator import Estimator
+from koopline_edge.estimation.model import Model
+from koopline_edge.events import Command, Event, JobResult, PartValues, Restart, Samples, SourceState, Tick
+from koopline_edge.lateness import Lateness
+from koopline_edge.outlet import Job, Message, Outlet
+from koopline_edge.tracking import Tracker
+
+
+class Output(Struct):
+    messages: list[Message] = []
+    jobs: list[Job] = []
+    estimated: list[Estimated] = []
+    # Each command in the batch, with the reason if it was refused.
+    commands: list[tuple[Command, str | None]] = []
+
+
+class Engine:
+    def __init__(
+        self,
+        model: Model,
+        line: Line | None = None,
+        alarms: AlarmSettings | None = None,
+        advice: AdviceSettings | None = None,
+        *,
+        run: str = "replay",
+        inline_jobs: bool = True,
+    ) -> None:
+        """`line` is the model's line with a site's overrides."""
+        self.model = model
+        self.line = line or model.line
+        self.outlet = Outlet(run, inline_jobs=inline_jobs)
+        self.tracker = Tracker(self.line)
+        self.estimator = Estimator(model, self.line)
+        self.alarms = Alarms(model, self.line, alarms or AlarmSettings(), self.estimator, self.outlet)
+        self.advisor = Advisor(model, self.line, advice or AdviceSettings(), self.estimator, self.outlet)
+        self._lateness = [Lateness() for _ in self.line.stages]
+        self._writer = EstimateWriter(self.line, model.bundle.id)
+        self._next_order = 0
+
+    def process(self, events: Sequence[Event], *, behind: bool = False) -> Output:
+        """`behind` says that the events waited long in the daemon's own queue. It marks estimates and no more."""
+        output = Output()
+        waiting: list[PartValues | Samples | Tick | Restart | SourceState] = []
+        for event in events:
+            if not isinstance(event, Command | JobResult):
+                waiting.append(event)
+            if isinstance(event, Command | JobResult | SourceState):
+                if waiting:
+                    self._estimate(self.tracker.process(waiting), output, behind)
+                    waiting = []
+                self._handle(event, output)
+        if waiting:
+            self._estimate(self.tracker.process(waiting), output, behind)
+        return output
+
+    def finish(self) -> Output:
+        """Settles the parts still in flight at the end of a history."""
+        output = Output()
+        self._estimate(self.tracker.finish(), output)
+        return output
+
+    def resume(self) -> Output:
+        """Hands out again the jobs that a restart lost."""
+        output = Output()
+        self.alarms.resume()
+        self.advisor.resume()
+        self._collect(output)
+        return output
+
+    def status(self) -> Plain:
+        return {
+            "tracking": self.tracker.status(),
+            "estimates": self.estimator.status(),
+            "alarms": self.alarms.status(),
+            "advice": self.advisor.status(),
+        }
+
+    def snapshot(self) -> Plain:
+        return {
+            "run": self.outlet.run,
+            "line": {
+                "next_order": self._next_order,
+                "tracker": self.tracker.snapshot(),
+                "lateness": [stage.snapshot() for stage in self._lateness],
+                "alarms": self.alarms.snapshot(),
+            },
+            "model": {
+                "id": self.model.bundle.id,
+                "estimator": self.estimator.snapshot(),
+                "advisor": self.advisor.snapshot(),
+            },
+        }
+
+    def restore(self, state: Plain) -> None:
+        line, model = state["line"], state["model"]
+        self.outlet.run = state["run"]
+        self._next_order = line["next_order"]
+        self.tracker.restore(line["tracker"])
+        for stage, saved in zip(self._lateness, line["lateness"], strict=True):
+            stage.restore(saved)
+        self.alarms.restore(line["alarms"])
+        self.estimator.restore(model["estimator"])
+        self.advisor.restore(model["advisor"])
+
+    def _estimate(self, tracked: Tracked, output: Output, behind: bool = False) -> None:
+        self._next_order = tracked.next_order
+        estimated = self.estimator.process(tracked)
+        late = [self._lateness[exits.stage].mark(exits.arrival, exits.time) for exits in tracked.exits]
+        active = self.alarms.process(estimated, late)
+        self.advisor.process(estimated, late)
+        run = self.outlet.run
+        for scored, is_late, alarms in zip(estimated.scored, late, active, strict=True):
+            self.outlet.publish(*self._writer.scored(run, scored, is_late | behind, alarms))
+        self.outlet.publish(*(self._writer.given_up(run, lost) for lost in tracked.given_up))
+        output.estimated.append(estimated)
+        self._collect(output)
+
+    def _handle(self, event: Command | JobResult | SourceState, output: Output) -> None:
+        if isinstance(event, Command):
+            try:
+                self._obey(event, output)
+                output.commands.append((event, None))
+            except UserError as refusal:
+                output.commands.append((event, str(refusal)))
+        elif isinstance(event, JobResult) and event.owner == "advice":
+            self.advisor.handle(event, self._next_order)
+        else:
+            self.alarms.handle(event, self._next_order)
+        self._collect(output)
+
+    def _obey(self, command: Command, output: Output) -> None:
+        if command.action in Tracker.ACTIONS:
+            self._estimate(self.tracker.command(command), output)
+        elif command.action in Alarms.ACTIONS:
+            self.alarms.handle(command, self._next_order)
+        elif command.action == "reply":
+            self.advisor.handle(command, self._next_order)
+        else:
+            raise UserError(f"There is no command {command.action!r}.")
+
+    def _collect(self, output: Output) -> None:
+        messages, jobs = self.outlet.take()
+        output.messages += messages
+        output.jobs += jobs
