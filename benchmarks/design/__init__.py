@@ -1,0 +1,1 @@
+"""Robust design: the synthetic instances, and two textbook experiments."""
