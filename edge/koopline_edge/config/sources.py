@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from difflib import get_close_matches
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -14,6 +13,7 @@ from koopline_edge.config.secrets import Secret
 from koopline_edge.errors import UserError
 
 OPC_UA_PORT = 4840
+MAX_PATH_STEPS = 32
 
 _NODE = re.compile(r"(nsu=[^;]+;|ns=\d+;)?(i=\d+|s=.+|g=[0-9a-fA-F-]{36}|b=.+)|/.+", re.DOTALL)
 _TOPIC_FILTER = re.compile(r"(([^/+#\0]*|\+)/)*([^/+#\0]*|\+|#)")
@@ -31,16 +31,24 @@ def _topic_filter(topic: str) -> str:
     return topic
 
 
-def _has_wildcard(topic: str) -> bool:
+def _json_path(path: str) -> str:
+    if path.count(".") + path.count("[") >= MAX_PATH_STEPS:
+        raise ValueError(f"a path has at most {MAX_PATH_STEPS} steps")
+    return path
+
+
+def has_wildcard(topic: str) -> bool:
     return "+" in topic or "#" in topic
 
 
-def _matches(topic_filter: str, topic: str) -> bool:
-    pattern = re.escape(topic_filter).replace(r"\+", "[^/]*").replace(r"/\#", "(/.*)?").replace(r"\#", ".*")
+def covers(topic_filter: str, topic: str) -> bool:
+    """Whether the filter matches the topic, or, if that is a filter too, all that it matches."""
+    pattern = re.escape(topic_filter).replace(r"\#", ".*").replace("/.*", "(/.*)?").replace(r"\+", "[^/#]*")
     return re.fullmatch(pattern, topic, re.DOTALL) is not None
 
 
 Address = Annotated[str, Field(min_length=1, max_length=1000)]
+PathInJson = Annotated[Address, AfterValidator(_json_path)]
 
 
 class ScaledTag(Section):
@@ -55,6 +63,13 @@ class ScaledTag(Section):
         if scale == 0:
             raise ValueError("a scale of 0 would erase every value. Leave it out for no scaling")
         return scale
+
+    @property
+    def is_scaled(self) -> bool:
+        return (self.scale, self.offset) != (1, 0)
+
+    def scaled(self, amount: float) -> float:
+        return amount * self.scale + self.offset
 
 
 class OpcUaTag(ScaledTag):
@@ -149,11 +164,11 @@ class MqttTag(ScaledTag):
     """The tag's own topic, when the source's has wildcards."""
     name: Address | None = None
     """The plant's name for the tag in a list of tags. By default the line's."""
-    path: Address | None = None
+    path: PathInJson | None = None
     """The path to the value, such as data.temp or zones[2]. By default the source's `value`."""
-    time: Address | None = None
+    time: PathInJson | None = None
     """The path to this tag's time, if not the source's."""
-    quality: Address | None = None
+    quality: PathInJson | None = None
     """The path to this tag's quality, if not the source's."""
 
 
@@ -162,19 +177,19 @@ class MqttSource(Section):
     """The topic on the site's broker. It may have the wildcards + and #."""
     tags: dict[Name, Annotated[MqttTag, MayBeBlank]] = Field(min_length=1)
     """Where each tag is. Plain text is its `name` with `each`, its `topic` with wildcards, else its `path`."""
-    each: Address | None = None
+    each: PathInJson | None = None
     """The path to a list with an entry for each tag, or `.` if the message is that list."""
-    key: Address | None = None
+    key: PathInJson | None = None
     """The path to the tag's name in an entry of that list."""
-    value: Address | None = None
+    value: PathInJson | None = None
     """The path to the value. By default a bare message is the value, and an object has it by tag name."""
-    time: Address | None = None
+    time: PathInJson | None = None
     """The path to the time. Without it, arrival counts."""
-    quality: Address | None = None
+    quality: PathInJson | None = None
     """The path to the value's quality."""
     good: list[str] | None = None
     """The qualities that are good. By default true, text that starts with good, ok, and 192 to 219."""
-    part: Address | None = None
+    part: PathInJson | None = None
     """The path to the id of the part that the values belong to."""
 
     @model_validator(mode="before")
@@ -182,7 +197,7 @@ class MqttSource(Section):
     def _text_is_the_address(cls, given: Any) -> Any:
         if not isinstance(given, dict) or not isinstance(given.get("tags"), dict):
             return given
-        key = "name" if given.get("each") else "topic" if _has_wildcard(str(given.get("mqtt"))) else "path"
+        key = "name" if given.get("each") else "topic" if has_wildcard(str(given.get("mqtt"))) else "path"
         tags = {name: {key: tag} if isinstance(tag, str) else tag for name, tag in given["tags"].items()}
         return {**given, "tags": tags}
 
@@ -191,7 +206,7 @@ class MqttSource(Section):
         if (self.each is None) != (self.key is None):
             raise ValueError("a list of tags needs both `each:` and `key:`")
         for name, tag in self.tags.items():
-            if tag.topic and (_has_wildcard(tag.topic) or not _matches(self.mqtt, tag.topic)):
+            if tag.topic and (has_wildcard(tag.topic) or not covers(self.mqtt, tag.topic)):
                 raise ValueError(f"the topic of {name} must be one whole topic within {self.mqtt}")
             if tag.name and not self.each:
                 raise ValueError(f"{name} has a `name`, which is for lists. Use `path`, or add `each:`")
@@ -219,16 +234,16 @@ Source = Annotated[
 
 
 def check_sources(sources: Sequence[OpcUaSource | MqttSource], line: Line) -> None:
-    """Refuses tags that the line does not have, or that two sources would both feed."""
+    """Refuses a tag that two sources would both feed, and the scaling of labels."""
     feeding: dict[str, int] = {}
     for number, source in enumerate(sources, 1):
         for name, tag in source.tags.items():
             place = f"sources.{number}.tags.{name}"
             if name not in line.tags:
-                near = get_close_matches(name, line.tags, n=1)
+                near = get_closecovers(name, line.tags, n=1)
                 remedy = f"Did you mean {near[0]}?" if near else "Use the line file's name, or remove it."
                 raise UserError(f"{place}: the line {line.name} has no such tag. {remedy}")
             if feeding.setdefault(name, number) != number:
                 raise UserError(f"{place}: source {feeding[name]} has this tag too. Remove one.")
-            if name in line.text_tags and (tag.scale, tag.offset) != (1, 0):
+            if name in line.text_tags and tag.is_scaled:
                 raise UserError(f"{place}: this tag is an id or a category. Remove its scale and offset.")
