@@ -238,11 +238,7 @@ def check_sources(sources: Sequence[OpcUaSource | MqttSource], line: Line) -> No
     feeding: dict[str, int] = {}
     for number, source in enumerate(sources, 1):
         for name, tag in source.tags.items():
-            place = f"sources.{number}.tags.{name}"
-            if name not in line.tags:
-                near = get_closecovers(name, line.tags, n=1)
-                remedy = f"Did you mean {near[0]}?" if near else "Use the line file's name, or remove it."
-                raise UserError(f"{place}: the line {line.name} has no such tag. {remedy}")
+            place = f"Site file, sources.{number}.tags.{name}"
             if feeding.setdefault(name, number) != number:
                 raise UserError(f"{place}: source {feeding[name]} has this tag too. Remove one.")
             if name in line.text_tags and tag.is_scaled:

@@ -92,7 +92,9 @@ class TagDecoder:
         self._exact: dict[str, list[_Layout]] = {}
         self._filters: dict[str, list[_Layout]] = {}
         stages = {
-            name: number for number, stage in enumerate(line.stages) for name in (*stage.signals, *stage.quality)
+            name: number
+            for number, stage in enumerate(line.stages)
+            for name in (*stage.signals, *stage.quality)
         }
         for source in ours:
             for name, settings in source.tags.items():
@@ -213,4 +215,6 @@ def _without_overlaps(topics: list[str]) -> list[str]:
     """A broker may deliver a message once for each subscription that it matches."""
     topics = list(dict.fromkeys(topics))
     filters = [topic for topic in topics if has_wildcard(topic)]
-    return [topic for topic in topics if not any(other != topic and covers(other, topic) for other in filters)]
+    return [
+        topic for topic in topics if not any(other != topic and covers(other, topic) for other in filters)
+    ]

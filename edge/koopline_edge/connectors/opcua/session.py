@@ -29,7 +29,9 @@ _STATED_LIMITS = (
     ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxMonitoredItemsPerCall,
 )
 _TRUST_US = "Add Koopline's certificate to the server's trusted clients."
-_SECURE_IT = "If the server needs encryption, run `koopline-edge certificate` and add the keys that it prints."
+_SECURE_IT = (
+    "If the server needs encryption, run `koopline-edge certificate` and add the keys that it prints."
+)
 _CHECK_LOGIN = "Check the login, and that the server takes this kind of login."
 _REMEDIES = {
     "BadSecurityChecksFailed": _TRUST_US,
@@ -157,7 +159,9 @@ async def _secure(client: Client, connection: OpcUaConnection) -> None:
     client.application_uri = uri
     mode = ua.MessageSecurityMode.SignAndEncrypt
     endpoints = await client.connect_and_get_server_endpoints()
-    offered = {endpoint.SecurityPolicyUri: endpoint for endpoint in endpoints if endpoint.SecurityMode == mode}
+    offered = {
+        endpoint.SecurityPolicyUri: endpoint for endpoint in endpoints if endpoint.SecurityMode == mode
+    }
     policy = next((policy for policy in _POLICIES if policy.URI in offered), None)
     if policy is None:
         raise UserError("The server offers no SignAndEncrypt with Basic256Sha256 or newer. Turn one on.")
