@@ -26,15 +26,23 @@ def certificate(
     host = socket.gethostname() if host is None else host
     if not re.fullmatch(r"[\w:-]{1,63}(\.[\w-]{1,63}){0,8}", host, re.ASCII):
         raise UserError(f"{host!r} is not a host name or an address. Give the box's with --host.")
-    paths = {"certificate": folder / CERTIFICATE_FILE, "key": folder / KEY_FILE, "trust": folder / TRUST_FOLDER}
+    paths = {
+        "certificate": folder / CERTIFICATE_FILE,
+        "key": folder / KEY_FILE,
+        "trust": folder / TRUST_FOLDER,
+    }
     try:
         for path in (paths["certificate"], paths["key"]):
             if path.exists():
-                raise UserError(f"{path} exists, and servers may trust it. Move it away, or name another folder.")
+                raise UserError(
+                    f"{path} exists, and servers may trust it. Move it away, or name another folder."
+                )
         paths["trust"].mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UserError(f"{folder}: {error.strerror}. Name a folder that you can write to.") from None
     made = write_identity(paths["certificate"], paths["key"], host, 365 * years)
     print(f"# Thumbprint {thumbprint(made)}, valid until {made.not_valid_after_utc:%Y-%m-%d}.")
-    print(f"# Add {CERTIFICATE_FILE} to the server's trusted clients, and these keys to the site file's source:")
+    print(
+        f"# Add {CERTIFICATE_FILE} to the server's trusted clients, and these keys to the site file's source:"
+    )
     print(yaml.safe_dump({key: str(path.resolve()) for key, path in paths.items()}, sort_keys=False), end="")
