@@ -1,5 +1,6 @@
 """A history as tracking sees it: one row for each part, in the order that the parts entered the line."""
 
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -7,8 +8,10 @@ import numpy as np
 
 from koopline_edge.arrays import Bools, Floats, Ints, Times
 from koopline_edge.config.line import Line
-from koopline_edge.events import Event, Labels
+from koopline_edge.events import Labels, PartValues, Samples
 from koopline_edge.tracking import Tracker
+
+_LONGER_THAN_ANY_HISTORY = 1e10
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,11 @@ class Parts:
         )
 
 
-def collect_parts(line: Line, events: Iterable[Event]) -> Parts:
+def collect_parts(line: Line, events: Iterable[PartValues | Samples]) -> Parts:
     """Follows a history's events with the daemon's own tracker."""
-    tracker = Tracker(line)
+    # A whole history is in memory anyway, so no part is given up or forgotten before its end.
+    unbounded = {"give_up_after": _LONGER_THAN_ANY_HISTORY, "max_in_flight": sys.maxsize}
+    tracker = Tracker(line.model_copy(update={"tracking": line.tracking.model_copy(update=unbounded)}))
     batches = [tracker.process([event]) for event in events]
     batches.append(tracker.finish())
     exits = [group for batch in batches for group in batch.exits]

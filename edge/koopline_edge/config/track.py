@@ -37,5 +37,11 @@ class Tracking(Section):
 
     wait: Seconds = 2.0
     """How long a value may arrive after later ones and still be put in its place."""
+    score_within: Seconds | None = Field(None, gt=0)
+    """How long after a part's last message a stage is scored with signals missing. By default, 5 s or more."""
+    give_up_after: Seconds | None = Field(None, gt=0)
+    """How long a part may take from one stage to the next. By default it follows the times seen so far."""
     max_in_flight: int = Field(100_000, ge=1)
-    """The most parts on the line at once. Past it the oldest is given up."""
+    """A part still on the line when this many later ones have entered is given up."""
+    remember: int = Field(100_000, ge=1)
+    """How many of the latest parts can still get a reading. It is never below `max_in_flight`."""

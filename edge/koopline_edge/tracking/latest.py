@@ -1,0 +1,52 @@
+"""Each tag's latest value, for messages that name their part and so are scored without waiting for tags."""
+
+import numpy as np
+
+from koopline_edge.arrays import Floats, Ints, Plain
+from koopline_edge.config.line import Line
+from koopline_edge.events import BAD
+
+
+def context_tags(line: Line, stage: int) -> list[int]:
+    """The tags of a stage's setpoints and of the line's enable. A number past the last tag stands for none."""
+    names = [*(signal.setpoint for signal in line.stages[stage].signals.values()), line.enable]
+    return [line.tags[name] if name else len(line.tags) for name in names]
+
+
+def to_context(line: Line, values: Floats) -> Floats:
+    """The values of context tags as an exit carries them. An enable tag that is unknown allows no advice."""
+    context = np.where(np.isfinite(values), values, np.nan)
+    if line.enable:
+        context[..., -1] = np.nan_to_num(context[..., -1])
+    return context
+
+
+class Latest:
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self._context_tags = [np.array(context_tags(line, stage)) for stage in range(len(line.stages))]
+        self.values = np.full(len(line.tags) + 1, np.nan)
+        self._down = np.zeros(len(self.values), bool)
+
+    def update(self, tags: Ints, values: Floats) -> None:
+        self.values[tags] = values
+        self._down[tags] = False
+
+    def set_down(self, tags: list[int], down: bool) -> None:
+        self._down[tags] = down
+
+    def fill(self, stage: int, signals: Floats) -> Floats:
+        """Signals that a message left out, from their tags where they have any."""
+        return np.where(np.isnan(signals), self._known(self._line.signal_columns[stage]), signals)
+
+    def context(self, stage: int) -> Floats:
+        return to_context(self._line, self._known(self._context_tags[stage]))
+
+    def snapshot(self) -> Plain:
+        return {"values": self.values, "down": self._down}
+
+    def restore(self, state: Plain) -> None:
+        self.values, self._down = state["values"], state["down"]
+
+    def _known(self, tags: Ints | slice) -> Floats:
+        return np.where(self._down[tags], BAD, self.values[tags])

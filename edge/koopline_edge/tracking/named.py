@@ -1,0 +1,116 @@
+"""Messages that name their part: which pass of that id each belongs to, and whether it is news."""
+
+from collections.abc import Callable, Iterator
+from itertools import repeat
+
+import numpy as np
+
+from koopline_edge.arrays import Floats
+from koopline_edge.config.line import Line
+from koopline_edge.events import PartValues
+from koopline_edge.times import SECOND
+from koopline_edge.tracking.latest import Latest
+from koopline_edge.tracking.ledger import Ledger
+from koopline_edge.tracking.missing import mark_missing, missing_table
+from koopline_edge.tracking.output import Output
+from koopline_edge.tracking.register import NEVER
+
+# A message without a time gets a new one each time it is delivered, so a repeat is told by its values.
+_REPEAT_WINDOW = 600 * SECOND
+
+# A message's signals, whether all of them came, and its readings. None stands for none at all.
+_Message = tuple[Floats | None, bool, Floats | None]
+
+
+class NamedParts:
+    def __init__(self, line: Line, ledger: Ledger, output: Output) -> None:
+        self._ledger = ledger
+        self._output = output
+        self._widths = [len(stage.signals) for stage in line.stages]
+        self._missing = [missing_table(line, [*stage.signals, *stage.quality]) for stage in line.stages]
+
+    def take(self, event: PartValues, catch_up: Callable[[int], int], latest: Latest | None) -> None:
+        """`catch_up` applies all that falls due before an arrival, and says until when nothing more does."""
+        ledger, register = self._ledger, self._ledger.register
+        messages = {stage: self._split(stage, block, latest) for stage, block in event.values.items()}
+        contexts = {stage: latest.context(stage) if latest else None for stage in messages}
+        calm_until = NEVER
+        rows = zip(event.arrival.tolist(), event.time.tolist(), event.stage.tolist(), event.part, strict=True)
+        for arrival, time, stage, part in rows:
+            if arrival > calm_until or arrival > ledger.deadlines.next:
+                calm_until = catch_up(arrival)
+            signals, complete, readings = next(messages[stage])
+            if signals is not None:
+                serial = register.find(part)
+                if serial is None:
+                    serial = ledger.enter(part, time, arrival)
+                elif ledger.next_stage(serial) > stage or time < register.entered[serial - register.first]:
+                    serial = self._choose_pass(serial, stage, time, arrival, signals)
+                if serial is not None:
+                    ledger.visit(serial, stage, time, arrival, signals, contexts[stage], complete)
+            if readings is not None:
+                ledger.gauges.read_by_id(stage, part, time, arrival, readings)
+
+    def _split(self, stage: int, block: Floats, latest: Latest | None) -> Iterator[_Message]:
+        width = self._widths[stage]
+        marked = mark_missing(block, self._missing[stage])
+        # Copies, so that the rows which are kept do not hold on to the whole block.
+        signals = marked[:, :width].copy()
+        unsent = np.isnan(marked)
+        lacking = unsent[:, :width].sum(axis=1).tolist()
+        readings: Iterator[Floats | None] = repeat(None)
+        if unsent[:, width:].all():
+            reports = [True] * len(block)
+        else:
+            silent = unsent[:, width:].all(axis=1).tolist()
+            # Readings alone say nothing of where the part is, unless the first stage has nothing else to send.
+            reports = [
+                count < width or blank or stage + width == 0
+                for count, blank in zip(lacking, silent, strict=True)
+            ]
+            usable = np.isfinite(marked[:, width:])
+            values = np.where(usable, marked[:, width:], np.nan)
+            readings = (
+                row if read else None for row, read in zip(values, usable.any(axis=1).tolist(), strict=True)
+            )
+        if latest and any(lacking):
+            signals = latest.fill(stage, signals)
+            lacking = np.isnan(signals).sum(axis=1).tolist()
+        for row, count, reported, read in zip(signals, lacking, reports, readings, strict=False):
+            yield row if reported else None, not count, read
+
+    def _choose_pass(self, newest: int, stage: int, time: int, arrival: int, signals: Floats) -> int | None:
+        """The pass that a message adds to, which may be a new one, or None if the message is old news."""
+        ledger, register = self._ledger, self._ledger.register
+        chosen = None
+        for serial in register.passes(newest):
+            if ledger.next_stage(serial) <= stage:
+                chosen = serial
+            elif self._is_old_news(serial, stage, time, arrival, signals):
+                return None
+            if register.entered[serial - register.first] <= time:
+                break
+        return ledger.enter_again(newest, stage, time, arrival) if chosen is None else chosen
+
+    def _is_old_news(self, serial: int, stage: int, time: int, arrival: int, signals: Floats) -> bool:
+        ledger = self._ledger
+        left = ledger.register.left[stage][serial - ledger.register.first]
+        unsent = np.isnan(signals)
+        if unsent.all():
+            return True
+        if left == NEVER:
+            return False
+        key = serial * ledger.stages + stage
+        known = ledger.kept.get(key)
+        agrees = known is not None and bool((unsent | np.isnan(known) | (signals == known)).all())
+        if agrees and key in ledger.cut_short:
+            gap = arrival - ledger.cut_short[key]
+            if (gap < _REPEAT_WINDOW or unsent.any()) and (np.isnan(ledger.kept[key]) & ~unsent).any():
+                ledger.deadlines.saw_gap(stage, gap)
+                self._output.counts["late signals"] += 1
+                return True
+        recent = abs(time - left) <= _REPEAT_WINDOW
+        if (recent and agrees) or (time <= left and (recent or unsent.any())):
+            self._output.counts["duplicates" if agrees or known is None else "late signals"] += 1
+            return True
+        return False
