@@ -1,11 +1,14 @@
 import asyncio
+from datetime import timedelta
 
 import numpy as np
 import pytest
 from asyncua import ua
 
+from koopline_edge.config.sources import OpcUaSource
+from koopline_edge.connectors.opcua.values import Changes, watches_of
 from koopline_edge.events import BAD
-from tests.sources.servers import LINE, START_MICROS, Watched, until, wide_line
+from tests.sources.servers import LINE, START, START_MICROS, Watched, until, wide_line
 
 BOTH_WAYS = pytest.mark.parametrize("way", [{}, {"poll": 0.02}], ids=["subscribed", "polled"])
 
@@ -46,7 +49,7 @@ async def test_thousands_of_changes_between_two_publishes_all_come_as_one_event_
 
 @BOTH_WAYS
 @pytest.mark.parametrize("status", ["BadSensorFailure", "UncertainLastUsableValue"])
-async def test_a_value_that_is_not_good_is_bad_whatever_comes_with_it(plc, press, way, status):
+async def test_a_value_is_bad_for_as_long_as_its_status_is_not_good(plc, press, way, status):
     async with Watched(plc.url, {"Force": press.address("Force")}, **way) as watched:
         await watched.sees("Force", 1.0)
         await press.write("Force", 1.0, 1, getattr(ua.StatusCodes, status))
@@ -123,3 +126,12 @@ async def test_a_path_that_fits_two_nodes_is_reported_and_not_guessed(plc, press
     async with Watched(plc.url, {"Force": f"/{press.name}/Force"}) as watched:
         await until(lambda: "2 nodes are called Force" in watched.problem("Force"))
     assert not watched.samples
+
+
+def test_a_bad_status_that_carries_the_last_good_value_and_its_time_is_bad_from_the_servers_time():
+    (watch,) = watches_of(OpcUaSource(opcua="opc.tcp://127.0.0.1", tags={"Force": "i=1"}), LINE)
+    changes, failed = Changes(LINE), ua.StatusCode(ua.StatusCodes.BadNoCommunication)
+    changes.take(watch, ua.DataValue(ua.Variant(4.0), SourceTimestamp=START))
+    changes.take(watch, ua.DataValue(ua.Variant(4.0), failed, START, START + timedelta(seconds=9)))
+    _, later = changes.drain()
+    assert (later.value.tolist(), later.time.tolist()) == ([BAD], [START_MICROS + 9_000_000])

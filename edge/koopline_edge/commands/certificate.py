@@ -7,7 +7,14 @@ import typer
 
 from koopline_edge.errors import UserError
 
-CERTIFICATE_FILE, KEY_FILE, TRUST_FOLDER = "koopline.der", "koopline.key", "trusted"
+
+def identity_paths(folder: Path) -> dict[str, Path]:
+    """The files in a folder that this command filled, under the site file's keys for them."""
+    return {
+        "certificate": folder / "koopline.der",
+        "key": folder / "koopline.key",
+        "trust": folder / "trusted",
+    }
 
 
 def certificate(
@@ -26,11 +33,7 @@ def certificate(
     host = socket.gethostname() if host is None else host
     if not re.fullmatch(r"[\w:-]{1,63}(\.[\w-]{1,63}){0,8}", host, re.ASCII):
         raise UserError(f"{host!r} is not a host name or an address. Give the box's with --host.")
-    paths = {
-        "certificate": folder / CERTIFICATE_FILE,
-        "key": folder / KEY_FILE,
-        "trust": folder / TRUST_FOLDER,
-    }
+    paths = identity_paths(folder)
     try:
         for path in (paths["certificate"], paths["key"]):
             if path.exists():
@@ -43,6 +46,6 @@ def certificate(
     made = write_identity(paths["certificate"], paths["key"], host, 365 * years)
     print(f"# Thumbprint {thumbprint(made)}, valid until {made.not_valid_after_utc:%Y-%m-%d}.")
     print(
-        f"# Add {CERTIFICATE_FILE} to the server's trusted clients, and these keys to the site file's source:"
+        f"# Add {paths['certificate'].name} to the server's trusted clients, and these keys to the site file's source:"
     )
     print(yaml.safe_dump({key: str(path.resolve()) for key, path in paths.items()}, sort_keys=False), end="")

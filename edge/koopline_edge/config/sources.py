@@ -25,8 +25,12 @@ def _node_address(address: str) -> str:
     return address
 
 
+def is_topic_filter(topic: str) -> bool:
+    return _TOPIC_FILTER.fullmatch(topic) is not None
+
+
 def _topic_filter(topic: str) -> str:
-    if not _TOPIC_FILTER.fullmatch(topic):
+    if not is_topic_filter(topic):
         raise ValueError("in a topic, + stands for one whole level, and # comes alone in the last")
     return topic
 

@@ -65,11 +65,15 @@ class OpcUaReader:
                     pause, tried = min(2 * pause, LONGEST_RETRY_SECONDS), time.monotonic()
                 self._report_missing()
 
+    @property
+    def is_up(self) -> bool:
+        return bool(self._up)
+
     def status(self) -> Plain:
         problems = [(tap.name, tap.problem) for watch in self.watches for tap in watch.taps if tap.problem]
         return {
             "source": self._source.name,
-            "up": bool(self._up),
+            "up": self.is_up,
             "problem": self._problem,
             "values": self._values,
             "gaps": self._gaps,
