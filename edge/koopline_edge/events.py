@@ -87,6 +87,8 @@ class Command(Struct, frozen=True):
     action: str
     arguments: Plain
     user: str
+    # By which whoever gave it finds its outcome.
+    ticket: str = ""
 
 
 class JobResult(Struct, frozen=True):

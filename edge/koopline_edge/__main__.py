@@ -1,0 +1,3 @@
+from koopline_edge.cli import main
+
+main()

@@ -1,0 +1,16 @@
+"""`koopline-edge`: the commands for the box."""
+
+from koopline_edge.commands.app import run_program
+from koopline_edge.commands.run import run
+from koopline_edge.commands.status import audit, status
+
+
+def main() -> None:
+    run_program(
+        "Serve quality estimates, alarms and setpoints for a production line.",
+        [
+            run,
+            status,
+            audit,
+        ],
+    )

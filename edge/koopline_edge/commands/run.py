@@ -1,0 +1,32 @@
+"""`koopline-edge run`."""
+
+import os
+import sys
+
+from koopline_edge.commands.options import SiteFile
+
+
+def run(site_file: SiteFile) -> None:
+    """Serve a line until stopped."""
+    # A batch's matrices are too small for threads to help, and idle ones spin on cores that other lines need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A job holds the interpreter for this long while an estimate waits. The default is 5 ms.
+    sys.setswitchinterval(0.0002)
+
+    import uvloop
+
+    from koopline_edge.config.site import read_site
+    from koopline_edge.daemon.logs import start_logging
+    from koopline_edge.daemon.service import Daemon
+    from koopline_edge.estimation.model import Model
+    from koopline_edge.store.database import lock_folder
+    from koopline_edge.store.models import ModelShelf
+
+    site = read_site(site_file)
+    start_logging()
+    with lock_folder(site.state):
+        shelf = ModelShelf(site)
+        model = Model(shelf.current(), site.device)
+        site.fit(model.line)
+        shelf.keep(model.bundle)
+        uvloop.run(Daemon(site, model).run())

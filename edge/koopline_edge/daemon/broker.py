@@ -1,0 +1,115 @@
+"""Keeps the daemon connected to its broker, and speaks for it on the `status` topic."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from koopline_edge.arrays import Plain
+from koopline_edge.config.mqtt import Mqtt
+from koopline_edge.connectors.mqtt import BrokerError, Connection, Will, tls_context
+from koopline_edge.daemon.intake import Intake
+from koopline_edge.daemon.publisher import Publisher
+from koopline_edge.errors import UserError
+from koopline_edge.store.store import Store
+
+_FIRST_RETRY_SECONDS = 0.1
+_LAST_RETRY_SECONDS = 2.0
+
+logger = logging.getLogger(__name__)
+
+
+class BrokerLink:
+    def __init__(self, settings: Mqtt, line: str, intake: Intake, store: Store, wake: Callable[[], None]) -> None:
+        # A wrong file or a missing secret is found now, and not at the first connection.
+        if settings.tls:
+            tls_context(settings.tls)
+        if settings.password:
+            settings.password.reveal()
+        self.problem: str | None = "not yet connected"
+        self._counts: Counter[str] = Counter(sent=0, expired=0, refused=0, connections=0)
+        self._settings = settings
+        self._client_id = settings.client_id or f"koopline-{line}"
+        self._root = settings.topic_root(line)
+        self._intake = intake
+        self._store = store
+        self._wake = wake
+        self._connection: Connection | None = None
+        self._publisher: Publisher | None = None
+        self._status: Plain | None = None
+        self._listening = True
+
+    async def run(self, on_online: Callable[[], None]) -> None:
+        pause = _FIRST_RETRY_SECONDS
+        will = Will(self._root + "status", b'{"state":"offline"}', retain=True)
+        while True:
+            connection = self._connection = Connection(self._settings, self._client_id, self._receive, self._wake)
+            try:
+                await connection.open(persistent=True, will=will)
+                await connection.subscribe(self._intake.topics)
+                self._publisher = Publisher(self._store, connection, self._root, self._counts)
+                self.problem = None
+                self._counts["connections"] += 1
+                logger.info("Connected to the broker at %s:%d.", *self._settings.address)
+                on_online()
+                connected_at = asyncio.get_running_loop().time()
+                await connection.keep_alive()
+                if asyncio.get_running_loop().time() - connected_at > _LAST_RETRY_SECONDS:
+                    pause = _FIRST_RETRY_SECONDS
+                self.problem = "the connection was lost. If this repeats, see that no other client has the same id"
+            except (BrokerError, UserError) as error:
+                self.problem = str(error).rstrip(".")
+            finally:
+                self._connection = self._publisher = None
+                connection.abort()
+            logger.warning("The broker at %s:%d: %s. Results are queued.", *self._settings.address, self.problem)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LAST_RETRY_SECONDS)
+
+    @property
+    def has_unsent(self) -> bool:
+        return self._publisher is not None and self._store.outbox.waiting_bytes > 0
+
+    def announce(self, status: Plain) -> None:
+        """Status is about the present, so it goes ahead of the outbox and is never queued."""
+        self._status = status
+
+    def exchange(self) -> None:
+        """Call only when all that has been received is stored."""
+        connection = self._connection
+        if connection is None or not connection.is_open:
+            return
+        if self._listening:
+            connection.acknowledge()
+        if self._publisher:
+            if self._status and connection.room > 0:
+                connection.publish(self._root + "status", msgspec.json.encode(self._status), retain=True)
+                self._status = None
+            self._publisher.send(self._intake.clock.read())
+        connection.flush()
+
+    def stop_listening(self) -> None:
+        """Later messages are neither taken nor acknowledged, so the broker keeps them for the next start."""
+        self._listening = False
+
+    async def say_goodbye(self, status: Plain) -> None:
+        connection = self._connection
+        if connection and self._publisher:
+            connection.publish(self._root + "status", msgspec.json.encode(status), retain=True)
+            connection.flush()
+            # Closing with answers unread would reset the connection, and the broker might then drop the goodbye.
+            while connection.confirmed < connection.sent and not connection.closed.is_set():
+                await asyncio.sleep(0.005)
+            with suppress(OSError):
+                connection.close()
+            await connection.closed.wait()
+
+    def status(self) -> Plain:
+        return {"connected": self.problem is None, "problem": self.problem, **self._counts}
+
+    def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
+        if self._listening:
+            self._intake.message(topic, payload, retained)

@@ -1,0 +1,62 @@
+"""Sends the outbox to the broker in order, and moves its cursor as the broker confirms."""
+
+import logging
+from collections import Counter, deque
+
+from koopline_edge.connectors.mqtt import Connection
+from koopline_edge.outlet import Message
+from koopline_edge.store.journal import decode_messages
+from koopline_edge.store.store import Store
+from koopline_edge.times import SECOND
+
+logger = logging.getLogger(__name__)
+
+
+class Publisher:
+    """Serves one connection. The next starts again from the cursor, with the same stored bytes."""
+
+    def __init__(self, store: Store, connection: Connection, root: str, counts: Counter[str]) -> None:
+        self._store = store
+        self._connection = connection
+        self._root = root
+        self._counts = counts
+        self._position = store.outbox.cursor
+        self._unsent: deque[Message] = deque()
+        # For each entry fully sent: the connection's count of sent messages by then, and where the entry ends.
+        self._unconfirmed: deque[tuple[int, int]] = deque()
+
+    def send(self, clock: int) -> None:
+        connection, outbox = self._connection, self._store.outbox
+        while connection.room > 0 and (self._unsent or self._load_next()):
+            self._send_one(self._unsent.popleft(), clock)
+            if not self._unsent:
+                self._unconfirmed.append((connection.sent, self._position))
+        while self._unconfirmed and self._unconfirmed[0][0] <= connection.confirmed:
+            outbox.cursor = max(outbox.cursor, self._unconfirmed.popleft()[1])
+        while connection.refusals:
+            self._counts["refused"] += 1
+            logger.error("The broker refused a message (%s). Check the user's rights.", connection.refusals.pop())
+
+    def _load_next(self) -> bool:
+        outbox = self._store.outbox
+        entry = self._store.read(outbox, max(self._position, outbox.cursor))
+        if entry:
+            self._unsent.extend(decode_messages(entry.body))
+            self._position = entry.end
+        elif self._position < outbox.end:
+            # What lay here went with a damaged database.
+            self._position = outbox.end
+            self._unconfirmed.append((self._connection.sent, self._position))
+        return entry is not None
+
+    def _send_one(self, message: Message, clock: int) -> None:
+        seconds_left = None
+        if message.expires is not None:
+            if message.expires <= clock:
+                self._counts["expired"] += 1
+                return
+            # Brokers count in whole seconds, and may hold a message for almost one more.
+            seconds_left = max(1, (message.expires - clock) // SECOND - 1)
+        topic = self._root + message.topic
+        self._connection.publish(topic, message.payload, retain=message.retain, seconds_left=seconds_left)
+        self._counts["sent"] += 1

@@ -1,0 +1,191 @@
+"""The daemon's event loop: one step for whatever is waiting, and the tasks that feed it."""
+
+import asyncio
+import logging
+import signal
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, Protocol
+
+from koopline_edge.arrays import Plain
+from koopline_edge.config.site import Site
+from koopline_edge.config.sources import OpcUaSource
+from koopline_edge.daemon import control_server, systemd
+from koopline_edge.daemon.broker import BrokerLink
+from koopline_edge.daemon.intake import Intake
+from koopline_edge.daemon.jobs import JobWorker
+from koopline_edge.daemon.pipeline import Pipeline
+from koopline_edge.engine import Output
+from koopline_edge.errors import UserError
+from koopline_edge.estimation.model import Model
+from koopline_edge.events import Command, Event, Restart, Tick
+from koopline_edge.times import format_time, now
+
+_TICK_SECONDS = 0.25
+_STATUS_SECONDS = 2
+_DRAIN_SECONDS = 2.5
+_GOODBYE_SECONDS = 0.7
+_MAX_COMMANDS = 100
+
+logger = logging.getLogger(__name__)
+
+
+class Source(Protocol):
+    async def run(self) -> None: ...
+    def status(self) -> Plain: ...
+
+
+class Daemon:
+    def __init__(self, site: Site, model: Model) -> None:
+        """The caller holds the state folder's lock."""
+        self.site = site
+        self.pipeline = Pipeline(site, model)
+        recovered = self.pipeline.recover()
+        self.line = self.pipeline.engine.line
+        self.intake = Intake(site, self.line, self.pipeline.last_arrival)
+        # Each is shown every batch's output once it is committed.
+        self.observers: list[Callable[[Output], None]] = []
+        self._work = asyncio.Event()
+        self._stopping = asyncio.Event()
+        self._broker = BrokerLink(site.mqtt, self.line.name, self.intake, self.pipeline.store, self._work.set)
+        self._jobs = JobWorker(self.emit)
+        self._sources = self._make_sources()
+        self._answers: dict[str, asyncio.Future[str | None]] = {}
+        self._started = now()
+        for job in recovered.jobs:
+            self._jobs.submit(job)
+        self.emit(Restart(0))
+
+    async def run(self) -> None:
+        """Returns after SIGTERM or SIGINT. Raises if any task dies, so that the supervisor starts afresh."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
+        control = control_server.serve(control_server.listen(self.site.state), self.answer)
+        feeding = _start(self._tick(), control, *(source.run() for source in self._sources.values()))
+        serving = _start(self._step_when_woken(), self._jobs.run(), self._broker.run(self._announce))
+        stopping = asyncio.create_task(self._stopping.wait())
+        logger.info("Serving %s with model %s on %s.", self.line.name, self._model.bundle.id, self._model.provider)
+        systemd.notify("READY=1")
+        try:
+            ended, _ = await asyncio.wait([*feeding, *serving, stopping], return_when=asyncio.FIRST_COMPLETED)
+            for task in ended - {stopping}:
+                task.result()
+                raise RuntimeError(f"{task.get_coro()} ended")
+            systemd.notify("STOPPING=1")
+            await self._drain(feeding)
+        finally:
+            for task in (*feeding, *serving, stopping):
+                task.cancel()
+            self.pipeline.store.close()
+
+    def emit(self, event: Event) -> None:
+        self.intake.add(event)
+        self._work.set()
+
+    async def answer(self, action: str, arguments: Plain, user: str) -> Plain:
+        """Carries out a request from someone who has been authenticated."""
+        if action == "status":
+            return self.status()
+        if len(self._answers) >= _MAX_COMMANDS:
+            raise UserError("Too many commands are waiting for the engine. Try again when it has caught up.")
+        command = Command(0, action, arguments, user, ticket=f"{self.intake.clock.read()}-{len(self._answers)}")
+        answer = self._answers[command.ticket] = asyncio.get_running_loop().create_future()
+        self.emit(command)
+        try:
+            if refusal := await answer:
+                raise UserError(refusal)
+        finally:
+            del self._answers[command.ticket]
+        return {}
+
+    def status(self, state: str = "online") -> Plain:
+        return {
+            "state": state,
+            "time": format_time(now()),
+            "since": format_time(self._started),
+            "line": self.line.name,
+            "model": self._model.bundle.id,
+            "provider": self._model.provider,
+            "inputs": dict(self.intake.counts),
+            "scored": self.pipeline.estimates,
+            "broker": self._broker.status(),
+            "sources": {name: source.status() for name, source in self._sources.items()},
+            "store": self.pipeline.store.status(),
+            "jobs": dict(self._jobs.counts),
+            **self.pipeline.engine.status(),
+        }
+
+    @property
+    def _model(self) -> Model:
+        return self.pipeline.engine.model
+
+    def _make_sources(self) -> dict[str, Source]:
+        servers = [source for source in self.site.sources if isinstance(source, OpcUaSource)]
+        if not servers:
+            return {}
+        from koopline_edge.connectors.opcua import OpcUaReader
+
+        return {f"{number}: {server.name}": OpcUaReader(server, self.line, self.emit) for number, server in enumerate(servers, 1)}
+
+    async def _step_when_woken(self) -> None:
+        while True:
+            await self._work.wait()
+            self._work.clear()
+            self._step()
+            if self.pipeline.has_work:
+                self._work.set()
+                # The sockets come first: what is left unread, the broker would in time drop unseen.
+                await asyncio.sleep(0)
+
+    def _step(self) -> None:
+        batches = self.intake.take()
+        if not (batches or self.pipeline.has_work):
+            self._broker.exchange()
+            return
+        output, behind = self.pipeline.step(batches, self.intake.clock.read())
+        self._broker.exchange()
+        for job in output.jobs:
+            if behind and job.owner == "advice":
+                self._jobs.shed(job)
+            else:
+                self._jobs.submit(job)
+        for command, refusal in output.commands:
+            if (answer := self._answers.get(command.ticket)) and not answer.done():
+                answer.set_result(refusal)
+        for observe in self.observers:
+            observe(output)
+
+    async def _tick(self) -> None:
+        """Shares the loop with the engine, so the watchdog goes unfed whenever the engine stalls."""
+        announced = time.monotonic()
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            self.emit(Tick(0))
+            systemd.notify("WATCHDOG=1")
+            if time.monotonic() - announced >= _STATUS_SECONDS:
+                announced = time.monotonic()
+                self._announce()
+
+    def _announce(self) -> None:
+        self._broker.announce(self.status())
+        self._work.set()
+
+    async def _drain(self, feeding: list["asyncio.Task[None]"]) -> None:
+        """Finishes what there is time for. The rest is in the store, and the next start takes it up."""
+        self._step()
+        self._broker.stop_listening()
+        for task in feeding:
+            task.cancel()
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while (self.pipeline.has_work or self._broker.has_unsent) and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        self._step()
+        self.pipeline.commit(with_snapshot=True)
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._broker.say_goodbye(self.status("stopped")), _GOODBYE_SECONDS)
+        logger.info("Stopped.")
+
+
+def _start(*coroutines: Coroutine[Any, Any, None]) -> list["asyncio.Task[None]"]:
+    return [asyncio.create_task(coroutine) for coroutine in coroutines]

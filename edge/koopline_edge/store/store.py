@@ -1,0 +1,196 @@
+"""Everything that must survive a kill, written in one transaction a batch.
+
+| log     | holds                                     | its cursor is past    | kept from            |
+|---------|-------------------------------------------|-----------------------|----------------------|
+| inputs  | batches of events                         | what the engine ran   | the snapshot         |
+| outbox  | batches of messages                       | what the broker has   | the cursor           |
+| records | each part's signals, estimates, readings  | everything            | its age and capacity |
+| audit   | commands and who gave them                | everything            | its capacity         |
+
+When the disk fails, the logs carry on in memory, and the first commit that works again saves what they still hold.
+"""
+
+import logging
+import sqlite3
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from koopline_edge import plain
+from koopline_edge.arrays import Plain
+from koopline_edge.config.site import Storage
+from koopline_edge.store import database as db
+from koopline_edge.store.log import Entry, Log
+from koopline_edge.times import micros, now
+
+_SHARES = {"inputs": 0.25, "outbox": 0.3, "records": 0.4, "audit": 0.01}
+_RETRY_SECONDS = 2
+# Deleting in small steps keeps any one commit short, even after weeks switched off.
+_EXPIRY_STEP = 200
+_EXPIRY_SECONDS = 1
+
+logger = logging.getLogger(__name__)
+
+
+class Store:
+    def __init__(self, folder: Path, limits: Storage) -> None:
+        """The caller holds the folder's lock."""
+        self.folder = folder
+        # Why nothing can be saved just now, and where the last damaged database went.
+        self.failure: str | None = None
+        self.set_aside: Path | None = None
+        self._limits = limits
+        self._database: sqlite3.Connection | None = None
+        self._retry_at = 0.0
+        self._expire_at = 0.0
+        self._new_logs()
+
+    def open(self) -> tuple[Plain | None, list[Entry]]:
+        """The last snapshot, and the inputs that the engine ran after it."""
+        try:
+            self._database = db.connect(self.folder)
+            return self._load(self._database)
+        except sqlite3.Error as error:
+            if not db.is_damage(error):
+                # Starting afresh beside a database that is merely out of reach would lose what it holds.
+                raise
+            self._new_logs()
+            self._failed(error)
+            return None, []
+
+    def close(self) -> None:
+        if self._database:
+            with suppress(sqlite3.Error):
+                self._database.close()
+            self._database = None
+
+    @property
+    def journal_is_long(self) -> bool:
+        return self.inputs.cursor - self._snapshot_position > self.inputs.capacity // 4
+
+    @property
+    def spool_is_full(self) -> bool:
+        return self.inputs.end - self._snapshot_position > self.inputs.capacity and self.inputs.waiting_bytes > (
+            self.inputs.capacity // 2
+        )
+
+    def read(self, log: Log, position: int) -> Entry | None:
+        """The first entry at or after the position that still exists."""
+        if position >= log.end:
+            return None
+        if entry := log.in_memory(position):
+            return entry
+        remembered = log.first_in_memory(position)
+        try:
+            saved = log.on_disk(self._database, position) if self._database else None
+        except sqlite3.Error as error:
+            self._failed(error)
+            saved = None
+        return min(filter(None, (saved, remembered)), key=lambda entry: entry.position, default=None)
+
+    def commit(self, snapshot: Callable[[], Plain], *, with_snapshot: bool = False) -> None:
+        """Saves all that is new. A failure is recorded rather than raised, since estimates must keep flowing."""
+        if self.failure is None or time.monotonic() >= self._retry_at or with_snapshot:
+            try:
+                # A failure may have left holes in the inputs, which only a new snapshot makes harmless.
+                self._write(snapshot if with_snapshot or self.failure else None)
+            except (sqlite3.Error, OSError) as error:
+                self._failed(error)
+            else:
+                if self.failure:
+                    logger.info("The state folder can be written again.")
+                self.failure = None
+        for log in self._logs:
+            log.trim_memory()
+
+    def status(self) -> Plain:
+        return {
+            "failure": self.failure,
+            "damaged_database": self.set_aside and self.set_aside.name,
+            "spooled_bytes": self.inputs.waiting_bytes,
+            "unsent_bytes": self.outbox.waiting_bytes,
+            "inputs_lost": self.inputs.lost,
+            "messages_lost": self.outbox.lost,
+        }
+
+    def _new_logs(self) -> None:
+        self._logs = [Log(name, int(self._limits.max_size * _SHARES[name])) for name in db.LOGS]
+        self.inputs, self.outbox, self.records, self.audit = self._logs
+        self._snapshot_position = 0
+        self._expired_before = 0
+
+    def _load(self, database: sqlite3.Connection) -> tuple[Plain | None, list[Entry]]:
+        for log in self._logs:
+            log.load(database)
+        row = database.execute("SELECT inputs_position, crc, body FROM snapshot").fetchone()
+        if row is None:
+            return None, []
+        self._snapshot_position, crc, body = row
+        return plain.decode(db.checked(body, crc)), list(self._journal(database))
+
+    def _journal(self, database: sqlite3.Connection) -> Iterator[Entry]:
+        position = self._snapshot_position
+        while (entry := self.inputs.on_disk(database, position)) and entry.end <= self.inputs.cursor:
+            yield entry
+            position = entry.end
+
+    def _write(self, snapshot: Callable[[], Plain] | None) -> None:
+        database = self._database = self._database or db.connect(self.folder)
+        snapshot_position = self.inputs.cursor if snapshot else self._snapshot_position
+        self._shed_unsent(database)
+        keep_from = [
+            snapshot_position,
+            self.outbox.cursor,
+            max(self._expiry(database), self.records.end - self.records.capacity),
+            self.audit.end - self.audit.capacity,
+        ]
+        with database:
+            database.execute("BEGIN IMMEDIATE")
+            if snapshot:
+                body = plain.encode(snapshot())
+                row = snapshot_position, zlib.crc32(body), body
+                database.execute("INSERT OR REPLACE INTO snapshot VALUES (1, ?, ?, ?)", row)
+            for log, position in zip(self._logs, keep_from, strict=True):
+                log.write(database, position)
+        self._snapshot_position = snapshot_position
+        for log, position in zip(self._logs, keep_from, strict=True):
+            log.committed(position)
+
+    def _shed_unsent(self, database: sqlite3.Connection) -> None:
+        """When the outbox is full the oldest messages go: the line needs the newest."""
+        outbox = self.outbox
+        if outbox.waiting_bytes > outbox.capacity:
+            kept = outbox.on_disk(database, outbox.end - outbox.capacity)
+            kept = kept or outbox.first_in_memory(outbox.end - outbox.capacity)
+            if kept and (shed := outbox.count_between(database, outbox.cursor, kept.position)):
+                outbox.lost += shed
+                outbox.cursor = kept.position
+                logger.error("The outbox is full: the oldest unsent messages are shed. Mend the broker.")
+
+    def _expiry(self, database: sqlite3.Connection) -> int:
+        if time.monotonic() >= self._expire_at:
+            oldest = f"SELECT position + size AS next, time FROM records ORDER BY position LIMIT {_EXPIRY_STEP}"
+            query = f"SELECT max(next), count(*) FROM ({oldest}) WHERE time < ?"
+            position, expired = database.execute(query, (now() - micros(self._limits.keep),)).fetchone()
+            self._expired_before = position or self._expired_before
+            self._expire_at = time.monotonic() + (0 if expired == _EXPIRY_STEP else _EXPIRY_SECONDS)
+        return self._expired_before
+
+    def _failed(self, error: Exception) -> None:
+        self.failure = str(error)
+        self._retry_at = time.monotonic() + _RETRY_SECONDS
+        if not db.is_damage(error):
+            logger.error("Cannot write to %s (%s). Estimates go on, but a restart would lose them.", self.folder, error)
+            return
+        try:
+            # Moved before it is closed, since closing would fold the write-ahead log into it.
+            self.set_aside = db.set_aside(self.folder, error)
+        except OSError as obstacle:
+            self.failure = f"{error}, and it cannot be set aside: {obstacle.strerror}"
+            return
+        self.close()
+        self._retry_at = 0.0
+        for log in self._logs:
+            log.forget_disk()

@@ -1,0 +1,3 @@
+from koopline_trainer.cli import main
+
+main()
