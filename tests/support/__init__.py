@@ -1,0 +1,1 @@
+"""Real brokers, daemons and clients on loopback, for tests and benchmarks."""

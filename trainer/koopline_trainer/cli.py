@@ -1,0 +1,17 @@
+"""`koopline`: the commands for a workstation."""
+
+from koopline_edge.commands.app import run_program
+from koopline_trainer.commands.design import design
+from koopline_trainer.commands.replay import replay
+from koopline_trainer.commands.sign import sign
+
+
+def main() -> None:
+    run_program(
+        "Train and evaluate quality models for a production line.",
+        [
+            replay,
+            design,
+            sign,
+        ],
+    )
