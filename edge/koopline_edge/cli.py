@@ -1,6 +1,8 @@
 """`koopline-edge`: the commands for the box."""
 
 from koopline_edge.commands.app import run_program
+from koopline_edge.commands.browse import browse
+from koopline_edge.commands.certificate import certificate
 from koopline_edge.commands.run import run
 from koopline_edge.commands.status import audit, status
 
@@ -12,5 +14,7 @@ def main() -> None:
             run,
             status,
             audit,
+            browse,
+            certificate,
         ],
     )
