@@ -1,0 +1,57 @@
+"""Decides from validation errors how far to trust each candidate."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import nnls
+
+from koopline_edge.arrays import Floats
+
+_BLOCKS_A_FOLD = 3
+_RESAMPLES = 40
+# How much of an index's evidence comes from all the indices together.
+_POOLING = 0.5
+
+
+def weigh(errors: Sequence[Floats], prior: Floats) -> Floats:
+    """Weights of the shape of `prior`, from each fold's errors: candidates by memories by rows by indices.
+
+    The best weights for a few stretches of time are largely luck. So they are averaged over resamplings of
+    those stretches, and each index borrows evidence from the others.
+    """
+    options, indices = prior.shape[0] * prior.shape[1], prior.shape[2]
+    blocks = [
+        block
+        for fold in errors
+        for block in np.array_split(fold.reshape(options, -1, indices), _BLOCKS_A_FOLD, axis=1)
+    ]
+    if not blocks:
+        return prior
+    products = np.array([_products(block) for block in blocks])
+    size = np.einsum("bqoo->qo", products).min(axis=1)
+    if not size.any():
+        return prior
+    products /= np.where(size > 0, size, np.inf)[:, None, None]
+    pooled = products.sum(axis=1, keepdims=True) / np.count_nonzero(size)
+    products = (1 - _POOLING) * products + _POOLING * pooled
+    resamples = np.random.default_rng(0).dirichlet(np.ones(len(blocks)), _RESAMPLES)
+    weights = [
+        [_best_mixture(gram) for gram in np.tensordot(resample, products, 1)] for resample in resamples
+    ]
+    return np.mean(weights, axis=0).T.reshape(prior.shape)
+
+
+def _products(errors: Floats) -> Floats:
+    """Indices by options by options: the sums of products of errors."""
+    known = np.nan_to_num(errors).transpose(2, 0, 1)
+    products: Floats = known @ known.transpose(0, 2, 1)
+    return products
+
+
+def _best_mixture(gram: Floats) -> Floats:
+    """The non-negative weights, summing to one, with the least squared error."""
+    # The least |Rw|² + (Σw - 1)² over w ≥ 0 is a multiple of the constrained optimum.
+    scaled = gram / np.diag(gram).min().clip(1e-12)
+    root = np.linalg.cholesky(scaled + np.diag(1e-6 * np.diag(scaled) + 1e-9)).T
+    weights: Floats = nnls(np.vstack([root, np.ones(len(root))]), np.append(np.zeros(len(root)), 1))[0]
+    return weights / weights.sum()

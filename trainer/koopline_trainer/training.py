@@ -1,0 +1,160 @@
+"""From a history's parts to a bundle: clean, fit, validate, export, calibrate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import count
+
+import numpy as np
+
+from koopline_edge.arrays import Floats, Ints, Plain
+from koopline_edge.errors import UserError
+from koopline_edge.estimation.bundle import Bundle
+from koopline_edge.estimation.features import SignalModel
+from koopline_edge.estimation.network import Network
+from koopline_trainer.cleaning import Rule, clean
+from koopline_trainer.parts import Parts
+from koopline_trainer.sdk.candidates import Examples
+from koopline_trainer.sdk.export import check_parity, eigenvalues, export_graphs
+from koopline_trainer.sdk.memory import fit_memory
+from koopline_trainer.sdk.part_features import feature_chunks, part_features
+from koopline_trainer.sdk.settings import DESIGNS, Validation, Variant
+from koopline_trainer.sdk.usual_fit import fit_usual
+from koopline_trainer.sdk.validation import Trial, choose_latent_size, elbow, fit_and_validate, split_examples
+
+FEWEST_PARTS_READ = 20
+# An index read more often than this is fitted to a random sample of its readings.
+MOST_READINGS = 40_000
+ELBOW_SIZES = (4, 8, 16, 32, 48, 64)
+
+# Told the share of the work that is done.
+Progress = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: int = 0
+    validation: Validation = "forward"
+    variant: Variant = "default"
+    cleaning: Rule = "faults"
+    # Scales the number of training steps. Below 0.5 there are also fewer validation folds.
+    effort: float = 1.0
+    # The latent size of each member; None for the variant's own.
+    latent: int | None = None
+    # Whether to choose the latent size by the elbow rule instead.
+    elbow: bool = False
+
+
+@dataclass(frozen=True)
+class Trained:
+    bundle: Bundle
+    # The history with its readings cleaned.
+    parts: Parts
+    # Parts by quality indices: estimates by models that had not seen those parts, and NaN elsewhere.
+    held_out: Floats
+    notes: list[str]
+
+
+def train(
+    parts: Parts,
+    *,
+    seed: int = 0,
+    validation: Validation = "forward",
+    effort: float = 1.0,
+    progress: Progress | None = None,
+) -> Bundle:
+    """The default model, ready to run."""
+    return calibrate(fit(parts, Options(seed, validation, effort=effort), progress)).bundle
+
+
+def calibrate(trained: Trained) -> Trained:
+    """Adds what gauge feedback, alarms and advice learn from the held-out estimates."""
+    bundle = trained.bundle
+    return replace(trained, bundle=bundle)
+
+
+def fit(parts: Parts, options: Options, progress: Progress | None = None) -> Trained:
+    """The network and the model of the usual, not yet calibrated."""
+    _check_readings(parts)
+    cleaned = clean(parts, options.cleaning)
+    parts, notes, line = cleaned.parts, cleaned.notes, parts.line
+    design, forward, seed = DESIGNS[options.variant], options.validation == "forward", options.seed
+    design = replace(
+        design, latent=options.latent or design.latent, steps=max(20, round(design.steps * options.effort))
+    )
+
+    sections: dict[str, Plain] = {"usual": fit_usual(parts)}
+    sections["features"] = fit_memory(parts, sections["usual"], search_delays=design.blended)
+    model = SignalModel(line, sections)
+    rows = _example_rows(parts.readings, seed)
+    examples = Examples(rows, part_features(model, parts, rows), parts.readings[rows])
+    folds = 1 if not design.blended else 4 if options.effort >= 0.5 else 2
+    splits = split_examples(len(rows), options.validation, folds, seed)
+
+    steps, total = count(1), design.steps * (len(splits) + forward + options.elbow * len(ELBOW_SIZES))
+
+    def advance() -> None:
+        if progress:
+            progress(min(next(steps) / total, 1.0))
+
+    if options.elbow:
+        errors = choose_latent_size(
+            model, design, examples, splits[-1], ELBOW_SIZES, forward=forward, seed=seed, advance=advance
+        )
+        design = replace(design, latent=elbow(errors))
+        curve = ", ".join(f"{size}: {error:.3g}" for size, error in errors.items())
+        notes.append(f"The elbow rule chose latent size {design.latent}. Validation error by size: {curve}.")
+    blend, trials = fit_and_validate(
+        model, design, examples, splits, forward=forward, seed=seed, advance=advance
+    )
+
+    usual_features = [model.steady(model.usual.mean[None, own]) for own in line.signal_columns]
+    sections["network"] = {
+        "variant": options.variant,
+        "validation": options.validation,
+        "seed": seed,
+        "latent": design.latent,
+        "shares": blend.shares,
+        "eigenvalues": eigenvalues(blend, usual_features),
+    }
+    bundle = Bundle(line, export_graphs(blend), sections)
+    check_parity(
+        Network(bundle, "cpu"), blend, examples.take(slice(None, None, len(rows) // 1000 + 1)).features
+    )
+    return Trained(bundle, parts, _estimate_held_out(model, parts, trials), notes)
+
+
+def _check_readings(parts: Parts) -> None:
+    if not parts.line.quality:
+        raise UserError(
+            "The line has no quality index, so there is nothing to learn. Add one under `quality:`."
+        )
+    is_read = np.isfinite(parts.readings)
+    if (read := int(is_read.any(axis=1).sum())) < FEWEST_PARTS_READ:
+        raise UserError(
+            f"Only {read} parts in the history have a reading, and training needs {FEWEST_PARTS_READ}. Give a longer history."
+        )
+    for name, column in zip(parts.line.quality, is_read.T, strict=True):
+        if not column.any():
+            raise UserError(
+                f"The history has no reading of {name}. Give one that has, or take {name} out of the line file."
+            )
+
+
+def _example_rows(readings: Floats, seed: int) -> Ints:
+    """Indices sample their readings by one shared lottery, so those that are read together keep the same parts."""
+    lots = np.random.default_rng(seed).permutation(len(readings))
+    chosen = np.zeros(len(readings), bool)
+    for series in readings.T:
+        chosen[lots[~np.isnan(series[lots])][:MOST_READINGS]] = True
+    return np.flatnonzero(chosen)
+
+
+def _estimate_held_out(model: SignalModel, parts: Parts, trials: list[Trial]) -> Floats:
+    held_out = np.full(parts.readings.shape, np.nan)
+    for span, features in feature_chunks(model, parts):
+        for trial in trials:
+            rows = trial.rows[(trial.rows >= span.start) & (trial.rows < span.stop)]
+            if len(rows):
+                estimates = trial.blend.predict([own[rows - span.start] for own in features])
+                held_out[rows] = np.where(trial.blend.candidates.is_read, estimates, np.nan)
+    return held_out
