@@ -131,7 +131,8 @@ def _check_readings(parts: Parts) -> None:
     is_read = np.isfinite(parts.readings)
     if (read := int(is_read.any(axis=1).sum())) < FEWEST_PARTS_READ:
         raise UserError(
-            f"Only {read} parts in the history have a reading, and training needs {FEWEST_PARTS_READ}. Give a longer history."
+            f"Only {read} parts in the history have a reading, and training needs {FEWEST_PARTS_READ}. "
+            "Give a longer history."
         )
     for name, column in zip(parts.line.quality, is_read.T, strict=True):
         if not column.any():

@@ -28,15 +28,22 @@ class Cleaning(str, Enum):
 def train(
     line: Annotated[Path, typer.Argument(help="The line file.")],
     history: Annotated[list[Path], typer.Argument(help="History files with signals and quality readings.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")] = Path("model.koop"),
+    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")] = Path(
+        "model.koop"
+    ),
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="The same seed gives the same model.")] = 0,
     validation: Annotated[
-        Validation, typer.Option(help="Try the model on later parts, or on parts drawn at random as papers do.")
+        Validation,
+        typer.Option(help="Try the model on later parts, or on parts drawn at random as papers do."),
     ] = Validation.FORWARD,
-    variant: Annotated[Variant, typer.Option(help="The default ensemble, or one of the paper's models.")] = Variant.DEFAULT,
+    variant: Annotated[
+        Variant, typer.Option(help="The default ensemble, or one of the paper's models.")
+    ] = Variant.DEFAULT,
     cleaning: Annotated[Cleaning, typer.Option(help="Which readings to discard.")] = Cleaning.FAULTS,
     effort: Annotated[float, typer.Option(min=0.01, max=100, help="Scales the length of training.")] = 1.0,
-    latent: Annotated[int | None, typer.Option(min=1, max=256, help="The latent size of each network.")] = None,
+    latent: Annotated[
+        int | None, typer.Option(min=1, max=256, help="The latent size of each network.")
+    ] = None,
     elbow: Annotated[bool, typer.Option("--elbow", help="Choose the latent size by the elbow rule.")] = False,
 ) -> None:
     """Fit a model to a line's history, calibrate it and write it as one file."""
