@@ -9,6 +9,7 @@ from zoneinfo import available_timezones
 from pydantic import Field, field_validator, model_validator
 
 from koopline_edge.config.fields import MayBeBlank, Name, Seconds, Section, TopicLevel
+from koopline_edge.config.history import HistorySettings
 from koopline_edge.config.track import Track, Tracking
 
 MAX_STAGES = 100
@@ -104,6 +105,8 @@ class Line(Section):
     """The tag that names the product. Unless a stage lists it, it is a categorical noise of the first."""
     tracking: Tracking = Tracking()
     """Waits and bounds for following parts."""
+    history: Annotated[HistorySettings, MayBeBlank] = HistorySettings()
+    """How to read history files, where they leave it open."""
     stages: list[Stage] = Field(min_length=1, max_length=MAX_STAGES)
     """The stages, in the order that a part passes them."""
 
