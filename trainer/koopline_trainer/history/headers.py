@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import polars as pl
 
@@ -114,7 +115,7 @@ def _merit(rows: list[Row], number: int, known: Collection[str]) -> tuple[int, i
 
 def _tags_over_pairs(rows: list[Row]) -> list[str | None] | None:
     """The names where one row has a tag over each `Time, Value` pair of the next."""
-    for above, row in zip(rows, rows[1:], strict=False):
+    for above, row in pairwise(rows):
         values = [place for place, cell in enumerate(row) if place and cell and cell.lower() == "value"]
         tags = {place: above[place] or above[place - 1] for place in values}
         if len(values) > 1 and all(tags.values()):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from koopline_edge.errors import UserError
 from koopline_trainer.history.headers import match_names
@@ -133,7 +134,7 @@ def _statuses_beside(table: Table, free: list[str], in_groups: bool) -> dict[str
     """Columns such as `Force.Quality` after `Force`, or just `Status` in a tag's own group."""
     return {
         column: after
-        for column, after in zip(table.names, table.names[1:], strict=False)
+        for column, after in pairwise(table.names)
         if after in free
         and _STATUS.fullmatch(after)
         and (in_groups or after.lower().removeprefix(column.lower())[1:] == "quality")

@@ -14,6 +14,7 @@ from koopline_edge.times import SECOND
 # A pattern is put down to the historian when a gauge would make it by itself less often than this.
 _TOO_RARE = 1e-8
 _ENOUGH_RUNS = 8
+_COINCIDENCES = 2
 # A gauge that updates a little slower than the log is written still speaks for each row.
 _SHORT_HOLD_ROWS = 4
 _SHORT_HOLD_TIME = 10 * SECOND
@@ -111,7 +112,8 @@ def interpolated(values: Floats, time: Times) -> Bools:
     for first, last in zip(firsts[suspect], lasts[suspect], strict=True):
         on_ramp[_inside_chords(points, moments, first, last, tolerance, splits=2)] = True
     stretch = np.cumsum(~finer)
-    found[rows] = on_ramp | (finer & np.isin(stretch, stretch[finer & on_ramp]))
+    if on_ramp.sum() > _COINCIDENCES:
+        found[rows] = on_ramp | (finer & np.isin(stretch, stretch[finer & on_ramp]))
     return found
 
 
