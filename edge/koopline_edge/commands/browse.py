@@ -63,7 +63,7 @@ def browse(
     else:
         from koopline_edge.discovery.topics import list_topics
 
-        offers, cut_short = list_topics(broker_at(address, settings), under, seconds, limit)
+        offers, cut_short = asyncio.run(list_topics(broker_at(address, settings), under, seconds, limit))
     if not offers:
         raise UserError(f"No values were found at {address}. Check --under, or give a broker more --seconds.")
     if wanted:

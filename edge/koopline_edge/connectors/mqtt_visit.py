@@ -1,82 +1,102 @@
 """A short connection to a broker, for commands. It leaves no session behind and never disturbs the daemon's."""
 
+import asyncio
 import secrets
-import socket
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from queue import Empty, Full, Queue
-
-from paho.mqtt.client import Client, MQTTMessage
-from paho.mqtt.reasoncodes import ReasonCode
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
 
 from koopline_edge.config.mqtt import Mqtt
 from koopline_edge.config.sources import is_topic_filter
+from koopline_edge.connectors.mqtt import CONNECT_SECONDS, BrokerError, Connection
 from koopline_edge.errors import UserError
 
-ANSWER_SECONDS = 10.0
-_MAX_WAITING = 50_000
+_MAX_WAITING = 100_000
 
 
-def new_client(settings: Mqtt, client_id: str) -> Client:
-    from paho.mqtt.enums import CallbackAPIVersion
-
-    return Client(CallbackAPIVersion.VERSION2, client_id)
-
-
-@contextmanager
-def visit(settings: Mqtt, topics: Sequence[str] = ()) -> Iterator[tuple[Client, "Queue[MQTTMessage]"]]:
-    """A client that runs in its own thread and reconnects itself, and the messages on `topics` as they come."""
-    if wrong := [topic for topic in topics if not is_topic_filter(topic)]:
-        raise UserError(f"{wrong[0]} is not a topic filter. Write one like plant/oven/# or plant/+/speed.")
-    host, port = settings.address
-    place = f"The broker at {host}:{port}"
-    inbox: Queue[MQTTMessage] = Queue(_MAX_WAITING)
-    answers: Queue[Sequence[ReasonCode]] = Queue(1)
-
-    def answered(reasons: Sequence[ReasonCode]) -> None:
-        # Only the first answer is waited for. Later ones follow reconnections.
-        with suppress(Full):
-            answers.put_nowait(reasons)
-
-    def connected(client: Client, _data: object, _flags: object, reason: ReasonCode, _more: object) -> None:
-        if reason.is_failure or not topics:
-            answered([reason])
-        else:
-            client.subscribe([(topic, 1) for topic in topics])
-
-    def received(_client: Client, _data: object, message: MQTTMessage) -> None:
-        with suppress(Full):
-            inbox.put_nowait(message)
-
-    client = new_client(settings, f"koopline-{secrets.token_hex(6)}")
-    client.on_connect, client.on_message = connected, received
-    client.on_subscribe = lambda _client, _data, _number, reasons, _more: answered(reasons)
-    client.on_socket_open = lambda _client, _data, link: link.setsockopt(
-        socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
-    )  # type: ignore[union-attr]
-    try:
-        client.connect(host, port)
-    except (OSError, UnicodeError) as error:
-        raise UserError(
-            f"{place} cannot be reached ({error}). Check the address, and that it runs."
-        ) from None
-    client.loop_start()
-    try:
-        try:
-            refusals = [reason for reason in answers.get(timeout=ANSWER_SECONDS) if reason.is_failure]
-        except Empty:
-            raise UserError(f"{place} does not answer. Check the port, and whether it takes TLS.") from None
-        if refusals:
-            raise UserError(f"{place} refuses: {refusals[0]}. Check the login and its rights.")
-        yield client, inbox
-    finally:
-        client.disconnect()
-        client.loop_stop()
+class Heard(NamedTuple):
+    topic: str
+    payload: bytes
+    retained: bool
 
 
-def listen(settings: Mqtt, topics: Sequence[str], seconds: float) -> Iterator[MQTTMessage]:
-    with visit(settings, topics) as (_, inbox), suppress(Empty):
+class Visit:
+    def __init__(self, settings: Mqtt) -> None:
+        self._inbox: deque[Heard] = deque(maxlen=_MAX_WAITING)
+        self._activity = asyncio.Event()
+        self.connection = Connection(settings, f"koopline-{secrets.token_hex(6)}", self._hear, self._attend)
+
+    def take(self) -> list[Heard]:
+        heard = list(self._inbox)
+        self._inbox.clear()
+        return heard
+
+    async def listen(self, seconds: float) -> AsyncIterator[Heard]:
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0:
-            yield inbox.get(timeout=left)
+            if self._inbox:
+                yield self._inbox.popleft()
+            else:
+                await self._next_activity(left)
+
+    async def publish(self, topic: str, payload: bytes) -> None:
+        while self.connection.room <= 0:
+            await self._next_answer()
+        self._check()
+        self.connection.publish(topic, payload)
+        self.connection.flush()
+
+    async def all_confirmed(self) -> None:
+        while self.connection.confirmed < self.connection.sent:
+            await self._next_answer()
+
+    async def _next_answer(self) -> None:
+        if not await self._next_activity(CONNECT_SECONDS):
+            raise BrokerError("it has stopped answering. Check that it is running")
+
+    async def _next_activity(self, seconds: float) -> bool:
+        self._check()
+        self._activity.clear()
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._activity.wait(), seconds)
+        self._check()
+        return self._activity.is_set()
+
+    def _check(self) -> None:
+        if not self.connection.is_open:
+            raise BrokerError("it hung up. Check that it is running")
+        if self.connection.refusals:
+            raise BrokerError(f"it refused a message ({self.connection.refusals[0]}). Check the user's rights")
+
+    def _hear(self, topic: str, payload: bytes, retained: bool) -> None:
+        self._inbox.append(Heard(topic, payload, retained))
+
+    def _attend(self) -> None:
+        self.connection.acknowledge()
+        self.connection.flush()
+        self._activity.set()
+
+
+@asynccontextmanager
+async def visit(settings: Mqtt, topics: Sequence[str] = ()) -> AsyncIterator[Visit]:
+    """Raises UserError if the broker cannot be reached, or is lost."""
+    if wrong := [topic for topic in topics if not is_topic_filter(topic)]:
+        raise UserError(f"{wrong[0]} is not a topic filter. Write one like plant/oven/# or plant/+/speed.")
+    visitor = Visit(settings)
+    connection = visitor.connection
+    try:
+        await connection.open(persistent=False)
+        pings = asyncio.create_task(connection.keep_alive())
+        try:
+            if topics:
+                await connection.subscribe(topics)
+            yield visitor
+            await visitor.all_confirmed()
+        finally:
+            pings.cancel()
+            connection.close()
+    except BrokerError as error:
+        host, port = settings.address
+        raise UserError(f"The broker at {host}:{port}: {error}.") from None

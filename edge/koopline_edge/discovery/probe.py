@@ -10,7 +10,7 @@ from koopline_edge.config.mqtt import Mqtt
 from koopline_edge.config.sources import MqttSource, OpcUaSource
 from koopline_edge.connectors.collector import Collector, Malformed
 from koopline_edge.connectors.mqtt_tags import TagDecoder
-from koopline_edge.connectors.mqtt_visit import listen
+from koopline_edge.connectors.mqtt_visit import visit
 from koopline_edge.discovery.drafting import quoted
 from koopline_edge.events import BAD, Event, PartValues, Samples
 
@@ -31,7 +31,7 @@ async def probe(
     """Waits up to `seconds` for values. Raises UserError if the server or the broker cannot be used at all."""
     if isinstance(source, OpcUaSource):
         return await _probe_nodes(source, line, seconds)
-    return await asyncio.to_thread(_probe_topics, source, line, broker, seconds)
+    return await _probe_topics(source, line, broker, seconds)
 
 
 async def _probe_nodes(source: OpcUaSource, line: Line, seconds: float) -> list[Finding]:
@@ -76,20 +76,21 @@ def _caution(address: str, queue: int | None) -> str | None:
     return None
 
 
-def _probe_topics(source: MqttSource, line: Line, broker: Mqtt, seconds: float) -> list[Finding]:
+async def _probe_topics(source: MqttSource, line: Line, broker: Mqtt, seconds: float) -> list[Finding]:
     decoder, collector = TagDecoder([source], line), Collector(line)
     seen: dict[str, str | float] = {}
     fault, heard = "", False
-    for message in listen(broker, decoder.topics, seconds):
-        heard = True
-        try:
-            decoder.add(message.topic, message.payload, message.retain, collector)
-        except Malformed as error:
-            fault = f"A message on {quoted(message.topic)} cannot be used: {error}."
-        for event in collector.take():
-            seen |= _values_by_name(event, line)
-        if len(seen) == len(source.tags):
-            break
+    async with visit(broker, decoder.topics) as visitor:
+        async for topic, payload, retained in visitor.listen(seconds):
+            heard = True
+            try:
+                decoder.add(topic, payload, retained, collector)
+            except Malformed as error:
+                fault = f"A message on {quoted(topic)} cannot be used: {error}."
+            for event in collector.take():
+                seen |= _values_by_name(event, line)
+            if len(seen) == len(source.tags):
+                break
     silence = "No message had it" if heard else f"Nothing came on {source.mqtt}"
     findings = []
     for name in source.tags:

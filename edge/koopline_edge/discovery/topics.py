@@ -9,7 +9,7 @@ from koopline_edge.arrays import Plain
 from koopline_edge.config.mqtt import Mqtt
 from koopline_edge.connectors.collector import Malformed, to_label, to_time
 from koopline_edge.connectors.mqtt_tags import parse_payload
-from koopline_edge.connectors.mqtt_visit import listen
+from koopline_edge.connectors.mqtt_visit import visit
 from koopline_edge.discovery.drafting import Offer
 
 _VALUE_KEYS = ("value", "v", "val")
@@ -20,18 +20,21 @@ _PART_KEYS = ("part", "partid", "part_id", "serial")
 _DEEPEST = 8
 
 
-def list_topics(settings: Mqtt, under: str | None, seconds: float, limit: int) -> tuple[list[Offer], bool]:
+async def list_topics(
+    settings: Mqtt, under: str | None, seconds: float, limit: int
+) -> tuple[list[Offer], bool]:
     """The values seen in `seconds`, and whether there were more than `limit`."""
     offers: dict[str, Offer] = {}
-    for message in listen(settings, [under or "#"], seconds):
-        # Koopline's own estimates carry the very names that are looked for.
-        if not under and message.topic.startswith(f"{settings.prefix}/"):
-            continue
-        with suppress(Malformed):
-            for offer in offers_in(message.topic, message.payload):
-                if len(offers) >= limit and offer.name not in offers:
-                    return _by_name(offers), True
-                offers[offer.name] = offer
+    async with visit(settings, [under or "#"]) as broker:
+        async for topic, payload, _ in broker.listen(seconds):
+            # Koopline's own estimates carry the very names that are looked for.
+            if not payload or (not under and topic.startswith(f"{settings.prefix}/")):
+                continue
+            with suppress(Malformed):
+                for offer in offers_in(topic, payload):
+                    if len(offers) >= limit and offer.name not in offers:
+                        return _by_name(offers), True
+                    offers[offer.name] = offer
     return _by_name(offers), False
 
 
