@@ -67,19 +67,27 @@ def _roster_by_time(lead: list[Block]) -> _Roster:
     if rowwise:
         longest = max(rowwise, key=len)
         return _Roster(len(longest), None, longest.time)
+    time = shared_times([block.time for block in lead if block.time is not None])
+    if time is None:
+        raise UserError(
+            f"{lead[0].source}: each tag has its own times, so no row is a part. Say how parts are told apart "
+            "with `track:` on each stage of the line file, such as `track: {every: 10s}` on the first."
+        )
+    return _Roster(len(time), None, time)
+
+
+def shared_times(logs: list[Times]) -> Times | None:
+    """All the times of some tags, if they were logged together often enough for each time to be a row."""
     stamps = pl.DataFrame(schema={"time": pl.Int64, "use": pl.Int64})
-    longest_first = sorted((block.time for block in lead if block.time is not None), key=len, reverse=True)
-    for times in longest_first:
-        if not np.array_equal(times, stamps["time"].to_numpy()):
+    longest, total = max(map(len, logs)), sum(map(len, logs))
+    for time in logs:
+        if not np.array_equal(time, stamps["time"].to_numpy()):
             stamps = (
-                pl.concat([stamps, pl.DataFrame({"time": times, "use": _uses(times)})]).unique().sort("time")
+                pl.concat([stamps, pl.DataFrame({"time": time, "use": _uses(time)})]).unique().sort("time")
             )
-        if len(stamps) > 1.5 * len(longest_first[0]) and 2 * len(stamps) > sum(map(len, longest_first)):
-            raise UserError(
-                f"{lead[0].source}: each tag has its own times, so no row is a part. Say how parts are told apart "
-                "with `track:` on each stage of the line file, such as `track: {every: 10s}` on the first."
-            )
-    return _Roster(len(stamps), None, stamps["time"].to_numpy())
+        if len(stamps) > 1.5 * longest and 2 * len(stamps) > total:
+            return None
+    return stamps["time"].to_numpy()
 
 
 def _uses(time: Times) -> Ints:

@@ -1,0 +1,1 @@
+"""Drafts a line file from history files."""
