@@ -1,0 +1,46 @@
+"""Where each control is set for the line, read from its setpoint tag or else from its noisy measured value."""
+
+from itertools import pairwise
+from math import isnan, nan
+from statistics import fmean, median
+
+from msgspec import Struct
+
+_KEPT = 12
+_STEADY_RUN = 8
+# Values this many typical part-to-part changes apart are different settings.
+_APART = 5
+# The least difference that counts, in the history's spreads.
+_FINEST = 0.03
+
+
+class Dial(Struct):
+    measured: float = nan
+    setpoint: float = nan
+    # When the setting last changed, by the source's clock, and whether the value has come to rest since.
+    changed: int = 0
+    steady: bool = False
+    # The latest setting advised for the line. A value that cannot be told from it is taken to be it.
+    advised: float = nan
+    values: list[float] = []
+
+    def see(self, values: list[float], tags: list[float], times: list[int], spread: float) -> None:
+        """Takes in parts that were made at the line's setting, not at one of their own."""
+        self.values = (self.values + values)[-_KEPT:]
+        latest = self.values[-1]
+        changes = [abs(after - before) for before, after in pairwise(self.values)] or [0.0]
+        tolerance = max(_APART * median(changes), _FINEST * spread)
+        run = next((n for n, value in enumerate(self.values[::-1]) if abs(value - latest) > tolerance), _KEPT)
+        self.measured = fmean(self.values[-run:])
+        # A mean of several values is surer than one, and a jittery control must not pass for one that was moved.
+        arrived = abs(self.measured - self.advised) <= max(tolerance / (2 * run**0.5), _FINEST * spread)
+        self.steady = arrived or run >= _STEADY_RUN
+        before = self.setpoint
+        if isnan(tags[-1]):
+            self.setpoint = self.measured = self.advised if arrived else self.measured
+            if abs(self.setpoint - before) > tolerance:
+                self.changed = times[-min(run, len(times))]
+        else:
+            self.setpoint = tags[-1]
+            if self.setpoint != before and not isnan(before):
+                self.changed = times[tags.index(self.setpoint)]

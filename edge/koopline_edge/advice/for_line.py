@@ -1,0 +1,249 @@
+"""Advice for the line: a review every so many parts, which may hand out a job, whose result may be a suggestion.
+
+While advice is followed, jobs run as needed. Otherwise they draw on a credit that builds up slowly, so that a line
+where nobody acts on it, or a long replay, spends little on them. Half the credit is kept for when quality shifts.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from koopline_edge.advice.aims import has_aim
+from koopline_edge.advice.context import Context
+from koopline_edge.advice.evidence import OUTLOOK_SPANS, stage_numbers
+from koopline_edge.advice.journal import ExitRows
+from koopline_edge.advice.messages import Suggestion
+from koopline_edge.advice.planning import Planner, Situation
+from koopline_edge.advice.scrutiny import Scrutiny
+from koopline_edge.advice.suggestions import Moment, Sent
+from koopline_edge.arrays import Floats, Plain
+from koopline_edge.batches import Status
+from koopline_edge.outlet import Job
+from koopline_edge.times import micros
+
+_FULL_CREDIT = 16.0
+# In units of `every` parts: what one job's credit takes to earn, the longest gap between reviews or between jobs
+# that find nothing, and how long a move counts as recent.
+_EARNING = 40
+_LONGEST_GAP = 4
+_RECENT = 12
+_FEWEST_PARTS = 12
+_SOUND_SHARE = 0.8
+# Quality has shifted when the mean of the last few estimates has moved by this many standard deviations.
+_SHIFT_PARTS = 8
+_SHIFT = 1.5
+
+
+class Pace(Struct):
+    # Counted at the last stage that has an aim.
+    parts: int = 0
+    next_review: int = 0
+    next_job: int = 0
+    quiet_gap: int = 1
+    credit: float = _FULL_CREDIT
+    # Whether the latest suggestion for the line was followed.
+    heeded: bool = False
+    jobs: int = 0
+    # The arrival at which the job that is now out was handed out.
+    job_since: int | None = None
+    # The source's time at the last suggestion, and the mean estimates at the last job.
+    advised_at: int = 0
+    level: list[float] = []
+    # By control: the count of parts at its last followed move and that move's sign, and where advice found it.
+    moved: dict[int, tuple[int, float]] = {}
+    home: dict[int, float] = {}
+    silence: str | None = "Waiting for the first parts."
+    standing: list[Suggestion] = []
+
+
+class LineAdvice:
+    def __init__(self, context: Context) -> None:
+        self._context, line = context, context.line
+        aimed = np.array([has_aim(index) for index in line.quality.values()], bool)
+        self.last_stage = int(stage_numbers(line.quality_columns)[aimed].max(initial=-1))
+        self._planner = Planner(line, context.evidence, context.controls, context.response, context.settings.alpha)
+        self.scrutiny = Scrutiny(context)
+        self.pace = Pace(next_review=max(context.settings.every, _FEWEST_PARTS))
+        self.plan: Plain | None = None
+
+    def review(self, moment: Moment, part_stages: list[int]) -> None:
+        context, pace, every = self._context, self.pace, self._context.settings.every
+        for stage in range(len(context.line.stages)):
+            context.suggestions.catch_up(stage, moment)
+        recent = self._recent(moment)
+        pace.silence = self._unfit(recent) or self._settling(int(recent[-1].time[-1]))
+        if not pace.silence:
+            self._close_round(moment)
+            if pace.heeded or any(context.suggestions.follows_for_parts(stage) for stage in part_stages):
+                pace.credit = _FULL_CREDIT
+                self.scrutiny.examine(moment.order)
+            self._consider(moment, recent)
+        gap = 1 if pace.credit >= _FULL_CREDIT / 2 + 1 else _LONGEST_GAP
+        pace.credit = min(pace.credit + gap / _EARNING, _FULL_CREDIT)
+        pace.next_review = pace.parts + gap * every
+
+    def take_result(self, key: str, plan: Plain | None, moment: Moment) -> None:
+        pace = self.pace
+        if pace.job_since is None or key != str(pace.jobs):
+            return
+        waited, pace.job_since = moment.arrival - pace.job_since, None
+        if not plan or waited > micros(self._context.settings.expires):
+            pace.silence, pace.next_job = "The last job did not finish in time.", 0
+            return
+        self.plan = plan
+        pace.quiet_gap = 1 if plan["move"] else min(2 * pace.quiet_gap, _LONGEST_GAP)
+        pace.next_job = pace.parts + (pace.quiet_gap - 1) * self._context.settings.every + 1
+        pace.silence = self._unfit(self._recent(moment))
+        if not pace.silence:
+            self._suggest(self._retreat(plan) or plan["move"], moment)
+
+    def resume(self) -> None:
+        """A job lost in a restart was about parts long gone, so it is answered with nothing."""
+        if self.pace.job_since is not None:
+            self._context.outlet.submit(Job("advice", str(self.pace.jobs), dict))
+
+    def snapshot(self) -> Plain:
+        return {"pace": msgspec.to_builtins(self.pace), "plan": self.plan, "scrutiny": self.scrutiny.snapshot()}
+
+    def restore(self, state: Plain) -> None:
+        self.pace, self.plan = msgspec.convert(state["pace"], Pace), state["plan"]
+        self.scrutiny.restore(state["scrutiny"])
+
+    def _recent(self, moment: Moment) -> list[ExitRows]:
+        logs = self._context.journal.exits[: self.last_stage + 1]
+        return [log.recent(moment.order, OUTLOOK_SPANS[0]) for log in logs]
+
+    def _unfit(self, recent: list[ExitRows]) -> str | None:
+        for stage, rows in zip(self._context.line.stages, recent, strict=False):
+            if not len(rows.order):
+                return f"No part has left {stage.name} yet."
+            if not rows.enabled[-1]:
+                return f"{self._context.line.enable} is off."
+            if rows.late[-1]:
+                return f"Parts from {stage.name} are arriving late."
+            statuses = rows.status[-_FEWEST_PARTS:]
+            if statuses[-1] != Status.OK or np.mean(statuses == Status.OK) < _SOUND_SHARE:
+                status = Status(statuses[statuses != Status.OK][-1])
+                return f"Estimates at {stage.name} are {status.name.lower()}."
+        return None
+
+    def _settling(self, time: int) -> str | None:
+        controls, suggestions = self._context.controls, self._context.suggestions
+        advised = {number for sent in suggestions.for_line for number in sent.moves}
+        for number, dial in enumerate(suggestions.dials):
+            since = max(dial.changed, self.pace.advised_at if number in advised else 0)
+            on_its_way = number in advised and not dial.steady and dial.changed >= self.pace.advised_at
+            if 0 <= time - since < micros(controls.settle[number]) or on_its_way:
+                return f"Waiting for {controls.names[number]} to settle."
+        return None
+
+    def _close_round(self, moment: Moment) -> None:
+        suggestions, pace = self._context.suggestions, self.pace
+        if not suggestions.for_line:
+            return
+        for sent in filter(suggestions.reached, suggestions.for_line):
+            for number, (start, to) in sent.moves.items():
+                pace.moved[number] = pace.parts, float(np.sign(to - start))
+                pace.home.setdefault(number, start)
+        pace.heeded, pace.standing = suggestions.close_for_line(moment), []
+
+    def _consider(self, moment: Moment, recent: list[ExitRows]) -> None:
+        pace, plan = self.pace, self.plan
+        if pace.job_since is not None:
+            pace.silence = "A job is running."
+            return
+        level = np.concatenate([rows.value[-_SHIFT_PARTS:].mean(axis=0) for rows in recent])
+        shifted = plan is None or self._has_shifted(plan, level, recent)
+        if pace.credit >= 1 and (shifted or (pace.parts >= pace.next_job and pace.credit >= _FULL_CREDIT / 2)):
+            pace.level = level.tolist()
+            self._hand_out(moment, recent)
+        elif plan is None or shifted or not self._stands(plan):
+            pace.silence = "Suggestions have not been followed lately, so they are worked out less often."
+        else:
+            self._suggest(plan["move"], moment)
+
+    def _has_shifted(self, plan: Plain, level: Floats, recent: list[ExitRows]) -> bool:
+        spread = np.sqrt(plan["surface"]["variance"][: len(level)])
+        same_aims = np.array_equal(self._limits(recent), plan["limits"], equal_nan=True)
+        return not same_aims or bool((np.abs(level - self.pace.level) > _SHIFT * spread).any())
+
+    def _stands(self, plan: Plain) -> bool:
+        """Whether the plan's suggestion, if it has one, would be the same now."""
+        move, position = plan["move"], self._context.suggestions.position()
+        if move is None:
+            return True
+        moved = move["to"] != move["from"]
+        allowed = position.free & (position.low - 1e-9 <= move["to"]) & (move["to"] <= position.high + 1e-9)
+        unmoved = np.abs(position.setpoints - move["from"]) < 0.1 * self._context.evidence.scale
+        return bool(unmoved.all() and (allowed & ~self.scrutiny.barred)[moved].all())
+
+    def _limits(self, recent: list[ExitRows]) -> Floats:
+        limits = np.full((3, len(self._context.line.quality)), np.nan)
+        for rows, columns in zip(recent, self._context.line.quality_columns, strict=False):
+            limits[:, columns] = rows.target[-1], rows.lower[-1], rows.upper[-1]
+        return limits
+
+    def _hand_out(self, moment: Moment, recent: list[ExitRows]) -> None:
+        context, pace, last = self._context, self.pace, recent[-1]
+        features = context.features(last.serial[last.status == Status.OK], self.last_stage)
+        features = features[~np.isnan(features).any(axis=(1, 2))]
+        product = 0
+        if context.product_column is not None and len(features):
+            product = int(features[-1, 0, context.product_column])
+            features = features[features[:, 0, context.product_column] == product]
+        if len(features) < _FEWEST_PARTS or not context.evidence.knows(product):
+            pace.silence = "Too few parts of the present product have been seen."
+            return
+        correction = np.zeros(len(context.line.quality))
+        for rows, columns in zip(recent, context.line.quality_columns, strict=False):
+            correction[columns] = rows.correction[-_SHIFT_PARTS:].mean(axis=0)
+        heading = np.zeros(len(context.controls.names))
+        for number, (parts, sign) in pace.moved.items():
+            heading[number] = sign * (pace.parts - parts < _RECENT * context.settings.every)
+        position = context.suggestions.position()
+        steady = np.array([dial.steady for dial in context.suggestions.dials])
+        position = replace(position, free=position.free & steady & ~self.scrutiny.barred & context.settings.line)
+        pace.jobs += 1
+        pace.credit -= 1
+        pace.job_since, pace.silence = moment.arrival, "A job is running."
+        situation = Situation(features, product, position, correction, self._limits(recent), heading, pace.jobs)
+        job = Job("advice", str(pace.jobs), partial(self._planner.plan, situation))
+        if (plan := context.outlet.submit(job)) is not None:
+            self.take_result(job.key, plan, moment)
+
+    def _retreat(self, plan: Plain) -> Plain | None:
+        """A move that takes barred controls back towards where advice found them."""
+        context, position = self._context, self._context.suggestions.position()
+        home = np.array([self.pace.home.get(n, at) for n, at in enumerate(position.setpoints.tolist())])
+        low, high = context.controls.inwards(position.low, position.high)
+        to = np.minimum(np.maximum(context.controls.rounded(home), low), high)
+        move = (to - position.setpoints) / context.evidence.scale
+        going = self.scrutiny.barred & position.free & (low <= high) & (np.abs(move) > 0.1)
+        if not going.any():
+            return None
+        mean, variance = plan["surface"]["mean"], plan["surface"]["variance"]
+        return {
+            "from": position.setpoints,
+            "to": np.where(going, to, position.setpoints),
+            "mean": np.array([mean, mean + (going * move * self.scrutiny.share) @ context.evidence.slope]),
+            "variance": np.array([variance, variance]),
+        }
+
+    def _suggest(self, move: Plain | None, moment: Moment) -> None:
+        context, pace, settings = self._context, self.pace, self._context.settings
+        if move is None:
+            pace.silence = "No move gains more than its uncertainty."
+            return
+        moved = np.flatnonzero(move["to"] != move["from"])
+        lifetime = max(settings.expires, settings.every * context.evidence.cycle)
+        for stage in np.unique(context.controls.stage[moved]).tolist():
+            last = context.journal.exits[stage].recent(moment.order, 1)
+            numbers = moved[context.controls.stage[moved] == stage].tolist()
+            moves = {number: (float(move["from"][number]), float(move["to"][number])) for number in numbers}
+            sent = Sent("", stage, None, int(last.serial[0]), moves, [])
+            pace.standing.append(context.suggestions.send(moment, sent, move["mean"], move["variance"], lifetime))
+            pace.advised_at = int(last.time[0])
+        pace.silence, pace.next_review = None, max(pace.next_review, pace.parts + settings.every)

@@ -1,0 +1,178 @@
+"""The advice job: fits the response near the present settings from ONNX batches, and looks for a better setting.
+
+The noise draws are real parts, recent ones and some from the history, each taken back to the present settings.
+"""
+
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from koopline_edge.advice.aims import aims_for, stake
+from koopline_edge.advice.controls import Controls
+from koopline_edge.advice.evidence import OUTLOOK_SPANS, Evidence
+from koopline_edge.advice.objectives import total_loss
+from koopline_edge.advice.response import Response
+from koopline_edge.advice.solver import MOST_EXAMINED, Position, Solver, Surface
+from koopline_edge.arrays import Floats, Ints, Plain
+from koopline_edge.config.line import Line
+
+# Each control that moves must win this share of the loss, and this much if it turns back on its last move.
+_TOLL = 0.02
+_TURNING_TOLL = 0.08
+# The finite difference, in the history's spreads.
+_STEP = 0.5
+# Rows through one stage's graph that the slopes may cost, and the bounds on the draws that this leaves.
+_ROW_BUDGET = 2400
+_DRAWS = (24, 96)
+_FEWEST_OF_PRODUCT = 16
+# A recent stretch that deviates by more than this many of its usual deviations is a change that lasts.
+_SURPRISE = 2.5
+
+
+@dataclass(frozen=True)
+class Situation:
+    """The job's frozen inputs."""
+
+    # The features of recent parts of the present product, oldest first.
+    recent: Floats
+    # The product's number, which is zero on a line without products.
+    product: int
+    position: Position
+    # For each quality index: the gauge feedback's correction, and rows of targets, lower and upper limits.
+    correction: Floats
+    limits: Floats
+    # For each control, the sign of its last advised move if that was lately, else zero.
+    heading: Floats
+    # Counts the jobs, so that on a line with very many controls each gets its turn.
+    turn: int
+
+
+class Planner:
+    def __init__(self, line: Line, evidence: Evidence, controls: Controls, response: Response, alpha: float) -> None:
+        self._line, self._evidence, self._controls = line, evidence, controls
+        self._response, self._alpha = response, alpha
+        self._product = list(line.signals).index(line.product) if line.product else None
+        self._categories = np.flatnonzero([signal.categorical for signal in line.signals.values()])
+
+    def plan(self, situation: Situation) -> Plain:
+        evidence, response, position = self._evidence, self._response, situation.position
+        recent, count = situation.recent, len(situation.recent)
+        parts = response.held(np.concatenate([recent, self._history_like(situation)]), position.measured)
+        quality = response.quality(parts)
+        # The gauge feedback was learnt at the settings that recent parts really had.
+        since = (position.measured - recent[-OUTLOOK_SPANS[1] :, 0, evidence.controls].mean(axis=0)) / evidence.scale
+        level = outlook(quality[:count], quality[count:].mean(axis=0), evidence)
+        level += situation.correction + since @ evidence.slope_correction
+        examined = self._examined(situation)
+        draws = self._draws(count, len(parts), len(examined))
+        surface = self._surface(parts[draws], quality[draws], level, examined)
+        plan = {"surface": vars(surface), "limits": situation.limits, "measured": position.measured}
+        plan["product"] = situation.product
+        plan |= self._ahead(parts[:count][-64:], quality[:count][-64:], since)
+        plan["move"] = self._best_move(situation, surface, parts[draws], quality[draws], examined)
+        return plan
+
+    def _history_like(self, situation: Situation) -> Floats:
+        sample = self._evidence.sample
+        if self._product is None:
+            return sample
+        alike = sample[sample[:, 0, self._product] == situation.product]
+        return alike if len(alike) >= _FEWEST_OF_PRODUCT else situation.recent
+
+    def _examined(self, situation: Situation) -> Ints:
+        open_to_advice = np.flatnonzero(~self._controls.locked)
+        return np.sort(np.roll(open_to_advice, -situation.turn * MOST_EXAMINED // 2)[:MOST_EXAMINED])
+
+    def _draws(self, recent: int, total: int, examined: int) -> Ints:
+        """Rows of the parts: first half recent ones, then as many from the history."""
+        draws = int(np.clip(_ROW_BUDGET // (examined * len(self._line.stages)), *_DRAWS)) // 4 * 2
+        spans = ((max(recent - 2 * draws, 0), recent - 1), (recent, total - 1))
+        return np.concatenate([np.linspace(first, last, draws).astype(int) for first, last in spans])
+
+    def _surface(self, draws: Floats, quality: Floats, level: Floats, examined: Ints) -> Surface:
+        evidence = self._evidence
+        steps = _STEP * np.diag(evidence.scale)[examined]
+        slopes = np.zeros((len(evidence.scale), *quality.shape))
+        slopes[examined] = self._response.slopes(draws, steps, quality) / _STEP
+        slope = slopes[:, : len(draws) // 2].mean(axis=1)
+        slope[examined] += evidence.slope_correction[examined]
+        deviations, slopes = _centred(quality), _centred(slopes)
+        return Surface(
+            level,
+            (deviations**2).mean(axis=0) + evidence.scatter**2,
+            slope,
+            evidence.slope_error,
+            2 * (slopes * deviations).mean(axis=1),
+            np.einsum("cdq,edq->ceq", slopes, slopes) / len(draws),
+        )
+
+    def _ahead(self, recent: Floats, quality: Floats, since: Floats) -> Plain:
+        """For advice on single parts: the noises to expect, and what their spread adds to a forecast made at them."""
+        typical = recent[:, 0].mean(axis=0)
+        typical[self._categories] = recent[-1, 0, self._categories]
+        offset, variance = np.zeros((2, len(self._line.stages), quality.shape[1]))
+        for stage in np.unique(self._controls.stage[self._controls.quick]):
+            unforeseen = quality - self._response.quality(self._response.completed(recent, stage - 1, typical))
+            offset[stage] = unforeseen.mean(axis=0) + since @ self._evidence.slope_correction
+            variance[stage] = unforeseen.var(axis=0) + self._evidence.scatter**2
+        return {"typical": typical, "offset": offset, "unforeseen": variance}
+
+    def _best_move(
+        self, situation: Situation, surface: Surface, draws: Floats, quality: Floats, examined: Ints
+    ) -> Plain | None:
+        """The surface proposes, and the network itself has the last word on a shortlist."""
+        evidence, position = self._evidence, situation.position
+        aims = aims_for(self._line, evidence, situation.limits, self._alpha)
+        solver = Solver(aims, surface, examined, self._controls, evidence, evidence.region(situation.product))
+        at_stake = stake(aims, surface.mean, surface.variance)
+        toll = np.full(len(evidence.scale), _TOLL * at_stake)
+
+        def turning_toll(move: Floats) -> float:
+            return _TURNING_TOLL * at_stake * bool((move * situation.heading < 0).any())
+
+        proposed = list(islice(solver.moves(surface.mean, position, toll), 48))
+        if not proposed:
+            return None
+        ahead = [move for move in proposed if not turning_toll(move)]
+        shorter = [move for move in proposed if np.abs(move).sum() < 0.7 * np.abs(proposed[0]).sum()]
+        moves = np.unique(np.array([proposed[0], *ahead[:1], *shorter[:1]]), axis=0)
+        after = self._response.quality(self._response.moved(draws, (moves * evidence.scale)[:, None]))
+        shifts = (after - quality)[:, : len(draws) // 2].mean(axis=1) + moves @ evidence.slope_correction
+        widenings = _centred(after) ** 2 - _centred(quality) ** 2
+        variances = surface.variance + widenings.mean(axis=1) + moves**2 @ evidence.slope_error**2
+        present_loss = total_loss(aims, surface.mean, surface.variance)
+        gains = present_loss - total_loss(aims, surface.mean + shifts, variances)
+        net_gains = gains - (moves != 0) @ toll - [turning_toll(move) for move in moves]
+        best = int(np.argmax(net_gains))
+        by_draw = widenings[best] @ solver.by_variance
+        doubt = np.hypot(solver.doubt(surface.mean, moves[best], shifts[best]), by_draw.std() / np.sqrt(len(draws)))
+        if net_gains[best] <= 0 or gains[best] <= doubt:
+            return None
+        return {
+            "from": position.setpoints,
+            "to": position.setpoints + moves[best] * evidence.scale,
+            "mean": np.array([surface.mean, surface.mean + shifts[best]]),
+            "variance": np.array([surface.variance, variances[best]]),
+        }
+
+
+def outlook(recent: Floats, usual: Floats, evidence: Evidence) -> Floats:
+    """The level that quality will have over the coming parts, from ever shorter recent stretches.
+
+    A stretch counts as far as such deviations lasted in the history, and fully if it is beyond anything usual.
+    """
+    level = usual.copy()
+    for span, lasting, size in zip(OUTLOOK_SPANS, evidence.lasting, evidence.usual_deviation, strict=True):
+        if len(recent) >= span // 2:
+            deviation = recent[-span:].mean(axis=0) - level
+            surprise = 1 - (_SURPRISE * size) ** 2 / np.maximum(deviation**2, 1e-30)
+            level += np.maximum(lasting, surprise) * deviation
+    return level
+
+
+def _centred(values: Floats) -> Floats:
+    """Each half of the draws about its own mean, so that a shift since the history is not taken for spread."""
+    halves = values.reshape(*values.shape[:-2], 2, -1, values.shape[-1])
+    centred: Floats = (halves - halves.mean(axis=-2, keepdims=True)).reshape(values.shape)
+    return centred
