@@ -1,5 +1,6 @@
 """Reads a YAML file into a configuration model, with errors that name the line and the remedy."""
 
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -47,10 +48,11 @@ def _parse(path: Path) -> tuple[yaml.Node, Any]:
         _check_structure(path, root)
         return root, loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
-        # The parser's own text quotes the line, which may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        # The parser quotes words from the file, and one might be a password written there by mistake.
+        problem = re.sub(r" '(?!<)[^']{3,}'", "", error.problem or "")
         raise UserError(
-            f"{path}, line {line}: {error.problem}. Indent with spaces, and check the brackets and quotes."
+            f"{path}, line {line}: {problem}. Indent with spaces, and check the brackets and quotes."
         ) from None
     except yaml.YAMLError:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None

@@ -12,7 +12,7 @@ from koopline_edge.config.fields import MayBeBlank, Name, RelativePath, Seconds,
 from koopline_edge.config.line import Limits, Line
 from koopline_edge.config.loading import load
 from koopline_edge.config.mqtt import Mqtt
-from koopline_edge.config.sources import Source
+from koopline_edge.config.sources import Source, check_sources
 from koopline_edge.errors import UserError
 
 
@@ -67,6 +67,7 @@ class Site(Section):
         for number, source in enumerate(self.sources, 1):
             for name in source.tags:
                 _require_name(f"sources.{number}.tags", name, list(line.tags))
+        check_sources(self.sources, line)
         content = line.model_dump(exclude_defaults=True)
         entries = {
             name: entry
