@@ -1,5 +1,7 @@
 """The engine's entry to advice. It only notes each batch, unless a review is due or a part needs advice."""
 
+from typing import TYPE_CHECKING
+
 import msgspec
 
 from koopline_edge.advice.context import Context
@@ -11,15 +13,17 @@ from koopline_edge.batches import Estimated
 from koopline_edge.config.advice import AdviceSettings
 from koopline_edge.config.line import Line
 from koopline_edge.errors import UserError
-from koopline_edge.estimation.estimator import Estimator
 from koopline_edge.estimation.model import Model
 from koopline_edge.events import Command, JobResult
 from koopline_edge.outlet import Outlet
 
+if TYPE_CHECKING:
+    from koopline_edge.estimation.estimator import Estimator
+
 
 class Advisor:
     def __init__(
-        self, model: Model, line: Line, settings: AdviceSettings, estimator: Estimator, outlet: Outlet
+        self, model: Model, line: Line, settings: AdviceSettings, estimator: "Estimator", outlet: Outlet
     ) -> None:
         self._context = Context(model, line, settings, estimator, outlet)
         self._line = LineAdvice(self._context)
@@ -50,7 +54,9 @@ class Advisor:
             return
         suggestion, applied = event.arguments.get("id"), event.arguments.get("applied")
         if not isinstance(suggestion, str) or not isinstance(applied, bool):
-            raise UserError('A reply needs the suggestion\'s id and true or false: {"id": "…", "applied": true}.')
+            raise UserError(
+                'A reply needs the suggestion\'s id and true or false: {"id": "…", "applied": true}.'
+            )
         self._context.suggestions.reply(suggestion, applied)
 
     def resume(self) -> None:
@@ -58,13 +64,17 @@ class Advisor:
 
     def status(self) -> Plain:
         context, pace = self._context, self._line.pace
-        silence = pace.silence if context.settings.line else "Advice for the line is turned off in the site file."
+        silence = (
+            pace.silence if context.settings.line else "Advice for the line is turned off in the site file."
+        )
         refusals = {name: f"No advice: {reason}." for name, reason in context.evidence.refusals.items()}
         return {
             "silence": self._idle or silence,
             "suggestions": msgspec.to_builtins(pace.standing),
             "controls": {**dict(zip(context.controls.names, self._notes(), strict=True)), **refusals},
-            "counts": {name: count for name, count in context.suggestions.counts.items() if name != "messages"},
+            "counts": {
+                name: count for name, count in context.suggestions.counts.items() if name != "messages"
+            },
             "outcomes": msgspec.to_builtins(context.suggestions.outcomes),
         }
 
@@ -84,7 +94,9 @@ class Advisor:
 
     def _advise_parts(self, estimated: Estimated, late: list[Bools], after: int, until: int) -> None:
         if self._parts.stages and self._line.plan:
-            self._parts.advise(self._line.plan, estimated.scored, late, after, until, self._line.scrutiny.barred)
+            self._parts.advise(
+                self._line.plan, estimated.scored, late, after, until, self._line.scrutiny.barred
+            )
 
     def _why_idle(self) -> str | None:
         context = self._context
@@ -104,11 +116,15 @@ class Advisor:
             if controls.locked[number]:
                 notes.append("No advice: it is locked.")
             elif self._line.scrutiny.barred[number]:
-                notes.append("No advice: readings moved against the effect that the history showed. Train again.")
+                notes.append(
+                    "No advice: readings moved against the effect that the history showed. Train again."
+                )
             elif not (controls.quick[number] and stage in self._parts.stages):
                 notes.append("Advised for the line.")
             elif self._parts.is_heeded(stage):
                 notes.append("Advised for the line and for single parts.")
             else:
-                notes.append("Advised for the line, and for a few single parts until such advice is followed.")
+                notes.append(
+                    "Advised for the line, and for a few single parts until such advice is followed."
+                )
         return notes

@@ -1,5 +1,7 @@
 """What advice for the line and advice for parts both work with."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from koopline_edge.advice.controls import Controls
@@ -10,14 +12,16 @@ from koopline_edge.advice.suggestions import Suggestions
 from koopline_edge.arrays import Floats, Ints
 from koopline_edge.config.advice import AdviceSettings
 from koopline_edge.config.line import Line
-from koopline_edge.estimation.estimator import Estimator
 from koopline_edge.estimation.model import Model
 from koopline_edge.outlet import Outlet
+
+if TYPE_CHECKING:
+    from koopline_edge.estimation.estimator import Estimator
 
 
 class Context:
     def __init__(
-        self, model: Model, line: Line, settings: AdviceSettings, estimator: Estimator, outlet: Outlet
+        self, model: Model, line: Line, settings: AdviceSettings, estimator: "Estimator", outlet: Outlet
     ) -> None:
         self.line, self.settings, self.outlet = line, settings, outlet
         self.evidence = Evidence.from_plain(model.bundle.sections["advice"])

@@ -36,7 +36,9 @@ class Controls:
 
     def bounds(self, setpoints: Floats) -> tuple[Floats, Floats]:
         """The lowest and highest setpoints that the line file allows next. They cross where there is none."""
-        return np.maximum(self._lowest, setpoints - self._step), np.minimum(self._highest, setpoints + self._step)
+        return np.maximum(self._lowest, setpoints - self._step), np.minimum(
+            self._highest, setpoints + self._step
+        )
 
     def inwards(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         """Bounds that are themselves whole steps of the resolution."""

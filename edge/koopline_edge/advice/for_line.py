@@ -64,7 +64,9 @@ class LineAdvice:
         self._context, line = context, context.line
         aimed = np.array([has_aim(index) for index in line.quality.values()], bool)
         self.last_stage = int(stage_numbers(line.quality_columns)[aimed].max(initial=-1))
-        self._planner = Planner(line, context.evidence, context.controls, context.response, context.settings.alpha)
+        self._planner = Planner(
+            line, context.evidence, context.controls, context.response, context.settings.alpha
+        )
         self.scrutiny = Scrutiny(context)
         self.pace = Pace(next_review=max(context.settings.every, _FEWEST_PARTS))
         self.plan: Plain | None = None
@@ -106,7 +108,11 @@ class LineAdvice:
             self._context.outlet.submit(Job("advice", str(self.pace.jobs), dict))
 
     def snapshot(self) -> Plain:
-        return {"pace": msgspec.to_builtins(self.pace), "plan": self.plan, "scrutiny": self.scrutiny.snapshot()}
+        return {
+            "pace": msgspec.to_builtins(self.pace),
+            "plan": self.plan,
+            "scrutiny": self.scrutiny.snapshot(),
+        }
 
     def restore(self, state: Plain) -> None:
         self.pace, self.plan = msgspec.convert(state["pace"], Pace), state["plan"]
@@ -157,7 +163,9 @@ class LineAdvice:
             return
         level = np.concatenate([rows.value[-_SHIFT_PARTS:].mean(axis=0) for rows in recent])
         shifted = plan is None or self._has_shifted(plan, level, recent)
-        if pace.credit >= 1 and (shifted or (pace.parts >= pace.next_job and pace.credit >= _FULL_CREDIT / 2)):
+        if pace.credit >= 1 and (
+            shifted or (pace.parts >= pace.next_job and pace.credit >= _FULL_CREDIT / 2)
+        ):
             pace.level = level.tolist()
             self._hand_out(moment, recent)
         elif plan is None or shifted or not self._stands(plan):
@@ -205,11 +213,15 @@ class LineAdvice:
             heading[number] = sign * (pace.parts - parts < _RECENT * context.settings.every)
         position = context.suggestions.position()
         steady = np.array([dial.steady for dial in context.suggestions.dials])
-        position = replace(position, free=position.free & steady & ~self.scrutiny.barred & context.settings.line)
+        position = replace(
+            position, free=position.free & steady & ~self.scrutiny.barred & context.settings.line
+        )
         pace.jobs += 1
         pace.credit -= 1
         pace.job_since, pace.silence = moment.arrival, "A job is running."
-        situation = Situation(features, product, position, correction, self._limits(recent), heading, pace.jobs)
+        situation = Situation(
+            features, product, position, correction, self._limits(recent), heading, pace.jobs
+        )
         job = Job("advice", str(pace.jobs), partial(self._planner.plan, situation))
         if (plan := context.outlet.submit(job)) is not None:
             self.take_result(job.key, plan, moment)
@@ -244,6 +256,8 @@ class LineAdvice:
             numbers = moved[context.controls.stage[moved] == stage].tolist()
             moves = {number: (float(move["from"][number]), float(move["to"][number])) for number in numbers}
             sent = Sent("", stage, None, int(last.serial[0]), moves, [])
-            pace.standing.append(context.suggestions.send(moment, sent, move["mean"], move["variance"], lifetime))
+            pace.standing.append(
+                context.suggestions.send(moment, sent, move["mean"], move["variance"], lifetime)
+            )
             pace.advised_at = int(last.time[0])
         pace.silence, pace.next_review = None, max(pace.next_review, pace.parts + settings.every)

@@ -51,7 +51,9 @@ class PartAdvice:
     def is_heeded(self, stage: int) -> bool:
         return self._allowance[stage] is None
 
-    def advise(self, plan: Plain, scored: list[Scored], late: list[Bools], after: int, until: int, barred: Bools) -> None:
+    def advise(
+        self, plan: Plain, scored: list[Scored], late: list[Bools], after: int, until: int, barred: Bools
+    ) -> None:
         """For the exits later than `after` in the order, up to `until`."""
         if plan is not self._plan:
             self._plan, self._solvers = plan, {}
@@ -62,7 +64,9 @@ class PartAdvice:
                 rows = self._considered(group, is_late, after, until)
                 if len(rows):
                     forecasts = self._forecasts(plan, group, rows)
-                    waiting += [(group.exits.order[r], group, r, f) for r, f in zip(rows, forecasts, strict=True)]
+                    waiting += [
+                        (group.exits.order[r], group, r, f) for r, f in zip(rows, forecasts, strict=True)
+                    ]
         for _, group, row, forecast in sorted(waiting, key=lambda each: each[0]):
             if not np.isnan(forecast).any():
                 self._advise_part(plan, group, row, forecast, barred)
@@ -127,9 +131,13 @@ class PartAdvice:
                 soon = position.setpoints.copy()
                 soon[list(sent.moves)] = [to for _, to in sent.moves.values()]
                 low, high = context.controls.bounds(soon)
-                position = replace(position, low=np.maximum(low, position.low), high=np.minimum(high, position.high))
+                position = replace(
+                    position, low=np.maximum(low, position.low), high=np.minimum(high, position.high)
+                )
         solver, toll = self._solver(plan, stage)
-        moved_since = (position.measured - plan["measured"]) / evidence.scale * (context.controls.stage >= stage)
+        moved_since = (
+            (position.measured - plan["measured"]) / evidence.scale * (context.controls.stage >= stage)
+        )
         mean = forecast + moved_since @ solver.surface.slope
         move = solver.worthwhile(mean, replace(position, free=free), toll)
         if move is None:
@@ -149,13 +157,22 @@ class PartAdvice:
             weights = np.where(index_stages >= min(helped, default=np.inf), _LATER_WEIGHT, 1.0)
             weights[index_stages < stage] = 0
             aims = aims_for(context.line, context.evidence, plan["limits"], context.settings.alpha)
-            aims = [replace(aim, weight=aim.weight * weight) for aim, weight in zip(aims, weights, strict=True)]
+            aims = [
+                replace(aim, weight=aim.weight * weight) for aim, weight in zip(aims, weights, strict=True)
+            ]
             # What the part carries is known, so a move changes only its mean.
             flat = {"variance_slope": 0 * whole.variance_slope, "variance_curve": 0 * whole.variance_curve}
             surface = replace(whole, variance=plan["unforeseen"][stage], **flat)
             movable = np.flatnonzero(context.controls.quick & (context.controls.stage == stage))
-            movable = movable[np.argsort(-np.abs(whole.slope[movable] / context.evidence.quality_scale).sum(axis=1))]
+            movable = movable[
+                np.argsort(-np.abs(whole.slope[movable] / context.evidence.quality_scale).sum(axis=1))
+            ]
             region = context.evidence.region(plan["product"])
-            solver = Solver(aims, surface, movable[:MOST_EXAMINED], context.controls, context.evidence, region)
-            self._solvers[stage] = solver, np.full(len(whole.slope), _TOLL * stake(aims, whole.mean, whole.variance))
+            solver = Solver(
+                aims, surface, movable[:MOST_EXAMINED], context.controls, context.evidence, region
+            )
+            self._solvers[stage] = (
+                solver,
+                np.full(len(whole.slope), _TOLL * stake(aims, whole.mean, whole.variance)),
+            )
         return self._solvers[stage]

@@ -49,7 +49,9 @@ class Situation:
 
 
 class Planner:
-    def __init__(self, line: Line, evidence: Evidence, controls: Controls, response: Response, alpha: float) -> None:
+    def __init__(
+        self, line: Line, evidence: Evidence, controls: Controls, response: Response, alpha: float
+    ) -> None:
         self._line, self._evidence, self._controls = line, evidence, controls
         self._response, self._alpha = response, alpha
         self._product = list(line.signals).index(line.product) if line.product else None
@@ -61,7 +63,9 @@ class Planner:
         parts = response.held(np.concatenate([recent, self._history_like(situation)]), position.measured)
         quality = response.quality(parts)
         # The gauge feedback was learnt at the settings that recent parts really had.
-        since = (position.measured - recent[-OUTLOOK_SPANS[1] :, 0, evidence.controls].mean(axis=0)) / evidence.scale
+        since = (
+            position.measured - recent[-OUTLOOK_SPANS[1] :, 0, evidence.controls].mean(axis=0)
+        ) / evidence.scale
         level = outlook(quality[:count], quality[count:].mean(axis=0), evidence)
         level += situation.correction + since @ evidence.slope_correction
         examined = self._examined(situation)
@@ -113,7 +117,9 @@ class Planner:
         typical[self._categories] = recent[-1, 0, self._categories]
         offset, variance = np.zeros((2, len(self._line.stages), quality.shape[1]))
         for stage in np.unique(self._controls.stage[self._controls.quick]):
-            unforeseen = quality - self._response.quality(self._response.completed(recent, stage - 1, typical))
+            unforeseen = quality - self._response.quality(
+                self._response.completed(recent, stage - 1, typical)
+            )
             offset[stage] = unforeseen.mean(axis=0) + since @ self._evidence.slope_correction
             variance[stage] = unforeseen.var(axis=0) + self._evidence.scatter**2
         return {"typical": typical, "offset": offset, "unforeseen": variance}
@@ -146,7 +152,9 @@ class Planner:
         net_gains = gains - (moves != 0) @ toll - [turning_toll(move) for move in moves]
         best = int(np.argmax(net_gains))
         by_draw = widenings[best] @ solver.by_variance
-        doubt = np.hypot(solver.doubt(surface.mean, moves[best], shifts[best]), by_draw.std() / np.sqrt(len(draws)))
+        doubt = np.hypot(
+            solver.doubt(surface.mean, moves[best], shifts[best]), by_draw.std() / np.sqrt(len(draws))
+        )
         if net_gains[best] <= 0 or gains[best] <= doubt:
             return None
         return {

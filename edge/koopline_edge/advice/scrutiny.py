@@ -48,13 +48,18 @@ class Scrutiny:
 
     def _compare(self, stage: int, columns: slice, order: int) -> None:
         context, evidence = self._context, self._context.evidence
-        read, exits = context.journal.readings[stage].recent(order), context.journal.exits[stage].recent(order)
+        read, exits = (
+            context.journal.readings[stage].recent(order),
+            context.journal.exits[stage].recent(order),
+        )
         _, reading_rows, exit_rows = np.intersect1d(read.serial, exits.serial, return_indices=True)
         fresh = read.order[reading_rows] > self._seen
         if not fresh[1:].any():
             return
         residuals = read.values[reading_rows] - (exits.value - exits.correction)[exit_rows]
-        settings = context.features(read.serial[reading_rows], stage)[:, 0, evidence.controls] / evidence.scale
+        settings = (
+            context.features(read.serial[reading_rows], stage)[:, 0, evidence.controls] / evidence.scale
+        )
         for index, residual in enumerate(residuals.T, columns.start):
             rows = np.flatnonzero(~np.isnan(residual + settings.sum(axis=1)))
             moves, noise = np.diff(settings[rows], axis=0)[fresh[rows[1:]]], 2**0.5 * evidence.scatter[index]

@@ -42,7 +42,9 @@ class Surface:
 
     def changes(self, moves: Floats) -> tuple[Floats, Floats]:
         """What the moves add to the mean and to the variance. Doubt about a slope counts as variance."""
-        curve = (moves @ self.variance_curve.reshape(len(self.slope), -1)).reshape(len(moves), *self.slope.shape)
+        curve = (moves @ self.variance_curve.reshape(len(self.slope), -1)).reshape(
+            len(moves), *self.slope.shape
+        )
         variance = moves @ self.variance_slope + (moves[:, :, None] * curve).sum(axis=1)
         return moves @ self.slope, variance + moves**2 @ self.slope_error**2
 
@@ -60,7 +62,13 @@ class Position:
 
 class Solver:
     def __init__(
-        self, aims: list[Aim], surface: Surface, movable: Ints, controls: Controls, evidence: Evidence, region: Region
+        self,
+        aims: list[Aim],
+        surface: Surface,
+        movable: Ints,
+        controls: Controls,
+        evidence: Evidence,
+        region: Region,
     ) -> None:
         self.aims, self.surface = aims, surface
         self._controls, self._evidence = controls, evidence
@@ -68,7 +76,9 @@ class Solver:
         self._pull, self._stiffness, by_variance = _derivatives(aims, surface.mean, surface.variance)
         self.by_variance = by_variance
         self._variance_pull = surface.variance_slope @ by_variance
-        hessian = (surface.slope * self._stiffness) @ surface.slope.T + 2 * surface.variance_curve @ by_variance
+        hessian = (
+            surface.slope * self._stiffness
+        ) @ surface.slope.T + 2 * surface.variance_curve @ by_variance
         hessian += np.diag(2 * surface.slope_error**2 @ by_variance + _RIDGE)
         sets = [each for size in range(1, _MOST_MOVED + 1) for each in combinations(movable.tolist(), size)]
         width = min(_MOST_MOVED, len(movable))
@@ -126,7 +136,8 @@ class Solver:
         """Sets by controls: the free optimum, clipped to the bounds and then improved a control at a time."""
         gradient = (self.surface.slope @ self._pull_at(mean) + self._variance_pull)[self._sets]
         low, high = (
-            np.where(position.free, (bound - position.setpoints) / self._evidence.scale, 0)[self._sets] * self._real
+            np.where(position.free, (bound - position.setpoints) / self._evidence.scale, 0)[self._sets]
+            * self._real
             for bound in (position.low, position.high)
         )
         free = -(self._inverses @ gradient[..., None])[..., 0] * self._real
@@ -135,7 +146,9 @@ class Solver:
             for place in [*range(moves.shape[1])] * 2:
                 row = self._hessians[:, place]
                 step = (gradient[:, place] + (row * moves).sum(axis=1)) / row[:, place]
-                moves[:, place] = np.minimum(np.maximum(moves[:, place] - step, low[:, place]), high[:, place])
+                moves[:, place] = np.minimum(
+                    np.maximum(moves[:, place] - step, low[:, place]), high[:, place]
+                )
         placed: Floats = (moves[:, None] @ self._places)[:, 0]
         return placed
 

@@ -46,13 +46,18 @@ class Sent(Struct):
 
 
 class Suggestions:
-    def __init__(self, line: Line, evidence: Evidence, controls: Controls, journal: Journal, outlet: Outlet) -> None:
+    def __init__(
+        self, line: Line, evidence: Evidence, controls: Controls, journal: Journal, outlet: Outlet
+    ) -> None:
         self._line, self._evidence, self._controls = line, evidence, controls
         self._journal, self._outlet = journal, outlet
         self._indices = list(line.quality)
         # For each stage, its controls' numbers and their columns among its signals.
         self._places = [
-            [(n, int(evidence.controls[n]) - columns.start) for n in np.flatnonzero(controls.stage == stage).tolist()]
+            [
+                (n, int(evidence.controls[n]) - columns.start)
+                for n in np.flatnonzero(controls.stage == stage).tolist()
+            ]
             for stage, columns in enumerate(line.signal_columns)
         ]
         self.dials = [Dial() for _ in controls.names]
@@ -89,13 +94,18 @@ class Suggestions:
             format_time(expires),
             name,
             sent.part,
-            {self._controls.names[n]: Move(tidy(start, 9), tidy(to)) for n, (start, to) in sent.moves.items()},
+            {
+                self._controls.names[n]: Move(tidy(start, 9), tidy(to))
+                for n, (start, to) in sent.moves.items()
+            },
             {
                 index: Expected((row[0], row[1]), (row[2], row[3]))
                 for index, row in zip(self._indices[first:], figures, strict=True)
             },
         )
-        self._outlet.publish(Message(moment.order, f"setpoint/{name}", msgspec.json.encode(suggestion), False, expires))
+        self._outlet.publish(
+            Message(moment.order, f"setpoint/{name}", msgspec.json.encode(suggestion), False, expires)
+        )
         if sent.part is None:
             self.for_line.append(sent)
             for number, (_, to) in sent.moves.items():
@@ -192,7 +202,14 @@ class Suggestions:
         }
         stage = self._line.stages[sent.stage].name
         outcome = Outcome(
-            self._next_id(), format_time(moment.arrival), sent.id, stage, sent.part, followed, sent.applied, quality
+            self._next_id(),
+            format_time(moment.arrival),
+            sent.id,
+            stage,
+            sent.part,
+            followed,
+            sent.applied,
+            quality,
         )
         self.outcomes = [*self.outcomes[1 - _OUTCOMES_KEPT :], outcome]
         self._outlet.publish(Message(moment.order, "outcome", msgspec.json.encode(outcome)))
@@ -204,7 +221,9 @@ class Suggestions:
 
 def _followed(sent: Sent, settings: dict[int, float]) -> bool:
     """Whether every control stands much nearer to where it was sent than it did."""
-    return all(abs(settings[number] - to) < 0.45 * abs(to - start) for number, (start, to) in sent.moves.items())
+    return all(
+        abs(settings[number] - to) < 0.45 * abs(to - start) for number, (start, to) in sent.moves.items()
+    )
 
 
 def _means(rows: Floats, width: int) -> list[float]:

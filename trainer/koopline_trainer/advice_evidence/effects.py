@@ -44,16 +44,19 @@ class Effects:
     acts: Bools
 
     def of(self, controls: Bools) -> "Effects":
-        return Effects(self.slope[controls], self.error[controls], self.delayed[controls], self.acts[controls])
+        return Effects(
+            self.slope[controls], self.error[controls], self.delayed[controls], self.acts[controls]
+        )
 
 
 def measure_effects(line: Line, terms: Floats, signal_of: Ints, readings: Floats, controls: Ints) -> Effects:
     """`terms` are the signals, complete and standardised, with a column for each category. `controls` index them."""
     shape = (len(controls), readings.shape[1])
-    effects = Effects(
-        np.zeros(shape), np.zeros(shape), np.zeros(shape), np.zeros(shape, bool)
+    effects = Effects(np.zeros(shape), np.zeros(shape), np.zeros(shape), np.zeros(shape, bool))
+    stage_of, index_stages = (
+        stage_numbers(line.signal_columns)[signal_of],
+        stage_numbers(line.quality_columns),
     )
-    stage_of, index_stages = stage_numbers(line.signal_columns)[signal_of], stage_numbers(line.quality_columns)
     roles = np.array([signal.role for signal in line.signals.values()])[signal_of]
     for stage in np.unique(stage_of[controls]):
         own = stage_of[controls] == stage
@@ -77,7 +80,9 @@ def measure_effects(line: Line, terms: Floats, signal_of: Ints, readings: Floats
 
 def _lags(settings: Floats) -> Floats:
     """Parts by controls by spans: the earlier mean less the present value, which is zero in a steady state."""
-    kernels = [np.r_[np.zeros(first), np.ones(last - first + 1) / (last - first + 1)] for first, last in _LAG_SPANS]
+    kernels = [
+        np.r_[np.zeros(first), np.ones(last - first + 1) / (last - first + 1)] for first, last in _LAG_SPANS
+    ]
     start = settings - settings[0]
     return np.stack([lfilter(kernel, 1.0, start, axis=0) - start for kernel in kernels], axis=-1)
 

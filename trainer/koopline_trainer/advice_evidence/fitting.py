@@ -56,7 +56,9 @@ def fit_advice(bundle: Bundle, parts: Parts, held_out: Floats) -> Plain:
     slope, correction, error = _reconciled(response, sample, scale, effects)
     lasting, usual_deviation = lasting_shares(response.quality(response.held(run, mean)))
     is_noise = np.array([s.role == "noise" and not s.categorical for s in line.signals.values()], bool)
-    delayed, whole = (np.linalg.norm(each / quality_scale, axis=1) for each in (effects.delayed, effects.slope))
+    delayed, whole = (
+        np.linalg.norm(each / quality_scale, axis=1) for each in (effects.delayed, effects.slope)
+    )
     complete = parts.time[parts.left.all(axis=1)] / SECOND
     return Evidence(
         refusals=refusals,
@@ -76,7 +78,9 @@ def fit_advice(bundle: Bundle, parts: Parts, held_out: Floats) -> Plain:
         persistence=autocorrelations(standard[-_RUN:, terms.starts[:-1]]) * is_noise,
         sample=sample,
         cycle=float(np.median(np.diff(parts.time[:, 0]))) / SECOND,
-        transit=np.r_[0.0, np.median(np.diff(complete), axis=0)] if len(complete) else np.zeros(len(line.stages)),
+        transit=np.r_[0.0, np.median(np.diff(complete), axis=0)]
+        if len(complete)
+        else np.zeros(len(line.stages)),
     ).to_plain()
 
 
@@ -114,7 +118,9 @@ def _refusals_by_moves(parts: Parts, standard: Floats) -> dict[str, str]:
     return refusals
 
 
-def _reconciled(response: Response, sample: Floats, scale: Floats, effects: Effects) -> tuple[Floats, Floats, Floats]:
+def _reconciled(
+    response: Response, sample: Floats, scale: Floats, effects: Effects
+) -> tuple[Floats, Floats, Floats]:
     """The slope to rely on, what that adds to the network's, and its standard error.
 
     A network is fitted to predict, and may shrink a control's effect or share it out among its neighbours. Its
@@ -126,7 +132,11 @@ def _reconciled(response: Response, sample: Floats, scale: Floats, effects: Effe
     measured = effects.error > 0
     difference = np.where(measured, effects.slope - networks, 0.0)
     correction = difference**3 / (difference**2 + effects.error**2 + 1e-300)
-    return networks + correction, correction, np.where(measured, _ERROR_ALLOWANCE * effects.error, np.abs(networks))
+    return (
+        networks + correction,
+        correction,
+        np.where(measured, _ERROR_ALLOWANCE * effects.error, np.abs(networks)),
+    )
 
 
 def _regions(model: Model, signals: Floats, settings: Floats) -> list[Region | None]:

@@ -39,7 +39,9 @@ def only_reacted(setting: Floats, readings: Floats) -> bool:
     """
     seen = np.column_stack([_as_seen(column, memory) for column in readings.T for memory in _MEMORIES])
     latest = seen[:, :: len(_MEMORIES)]
-    own_past = np.column_stack([setting, _smoothed(setting, 4), _smoothed(setting, 32), np.ones(len(setting))])
+    own_past = np.column_stack(
+        [setting, _smoothed(setting, 4), _smoothed(setting, 32), np.ones(len(setting))]
+    )
     for span in _MOVE_SPANS:
         starts = _larger_moves(setting, span)
         spare = len(starts) - own_past.shape[1] - 1

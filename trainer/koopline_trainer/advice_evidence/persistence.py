@@ -13,7 +13,9 @@ def lasting_shares(quality: Floats) -> tuple[Floats, Floats]:
     """For `planning.outlook`, from successive parts' quality at fixed settings: `lasting` and `usual_deviation`."""
     longest, count = OUTLOOK_SPANS[0], len(quality)
     if count < 2 * (longest + _HORIZON):
-        return np.zeros((len(OUTLOOK_SPANS), quality.shape[1])), np.tile(quality.std(axis=0), (len(OUTLOOK_SPANS), 1))
+        return np.zeros((len(OUTLOOK_SPANS), quality.shape[1])), np.tile(
+            quality.std(axis=0), (len(OUTLOOK_SPANS), 1)
+        )
     sums = np.vstack([np.zeros(quality.shape[1]), np.cumsum(quality - quality.mean(axis=0), axis=0)])
     now = np.arange(longest, count - _HORIZON)
     coming = (sums[now + _HORIZON] - sums[now]) / _HORIZON
