@@ -2,8 +2,10 @@
 
 from koopline_edge.commands.app import run_program
 from koopline_trainer.commands.design import design
+from koopline_trainer.commands.init import init
 from koopline_trainer.commands.replay import replay
 from koopline_trainer.commands.sign import sign
+from koopline_trainer.commands.train import train
 
 
 def main() -> None:
@@ -13,5 +15,7 @@ def main() -> None:
             replay,
             design,
             sign,
+            init,
+            train,
         ],
     )
