@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from koopline_edge.arrays import Floats, Ints, Plain
+from koopline_edge.arrays import Bools, Floats, Ints, Plain
 from koopline_edge.estimation.features import UNSEEN
 from koopline_edge.estimation.usual import Terms
 from koopline_trainer.parts import Parts
@@ -15,6 +15,7 @@ MARGIN = 0.2
 MAX_CATEGORIES = 200
 _MOST_ROWS = 50_000
 _BLOCKS = 5
+_COMPLETION_ROUNDS = 10
 _RIDGES = 10.0 ** np.arange(-4, 3.1, 0.5)
 
 
@@ -26,14 +27,15 @@ def fit_usual(parts: Parts) -> Plain:
     low[terms.categorical] = UNSEEN
     high[terms.categorical] = [len(names) - 1 for names in categories.values()]
     stride = -(-len(signals) // _MOST_ROWS)
-    values = np.ma.masked_invalid(terms.of(np.clip(signals[::stride], low, high)))
+    sample = signals[::stride]
+    values = np.ma.masked_invalid(terms.of(np.where((sample < low) | (sample > high), np.nan, sample)))
     term_mean, spread = values.mean(axis=0).filled(0.0), values.std(axis=0).filled(0.0)
     # A smaller spread is lost in the 32 bits of the features.
     varied = spread > 1e-7 * np.abs(term_mean)
     term_scale = np.where(varied, spread, np.where(term_mean == 0, 1.0, 0.01 * np.abs(term_mean)))
     term_scale[terms.is_category] = 0.5
-    standard = ((values - term_mean) / term_scale).filled(0.0) * varied
     known = ~np.ma.getmaskarray(values)
+    standard = _complete(((values - term_mean) / term_scale).filled(0.0) * varied, known)
 
     amounts, count = ~terms.is_category, len(line.signals)
     mean, scale, signal_varied = np.zeros(count), np.ones(count), high > 0
@@ -90,6 +92,18 @@ def _encode(parts: Parts) -> tuple[Floats, dict[str, list[str]]]:
     return signals, categories
 
 
+def _complete(standard: Floats, known: Bools) -> Floats:
+    """Regresses missing terms on the others, in rounds. Left at their means they would weaken every relation."""
+    rows, width = standard.shape
+    gappy = np.flatnonzero(~known.all(axis=0))
+    for _ in range(_COMPLETION_ROUNDS if len(gappy) else 0):
+        precision = np.linalg.inv((standard.T @ standard + width * np.eye(width)) / rows)
+        for term in gappy:
+            missing = ~known[:, term]
+            standard[missing, term] -= standard[missing] @ precision[term] / precision[term, term]
+    return standard
+
+
 def _blocks(count: int) -> list[slice]:
     edges: Ints = np.linspace(0, count, _BLOCKS + 1).astype(int)
     return [slice(start, stop) for start, stop in pairwise(edges)]
@@ -101,13 +115,11 @@ def _regress(causes: Floats, effects: Floats, known: Floats) -> tuple[Floats, Fl
     Each effect gets the ridge with the least such error: signals that merely drift together fail that test.
     """
     gram, cross = causes.T @ causes, causes.T @ effects
-    # A state that was often missing stands at its mean there, which dilutes its slopes by the share missing.
-    dilution = np.maximum(known.mean(axis=0), 1e-3)
     ridges = _RIDGES * len(causes)
 
     def solve(gram: Floats, cross: Floats) -> Floats:
         values, vectors = np.linalg.eigh(gram)
-        paths: Floats = vectors @ (vectors.T @ cross / (values[:, None] + ridges[:, None, None])) / dilution
+        paths: Floats = vectors @ (vectors.T @ cross / (values[:, None] + ridges[:, None, None]))
         return paths
 
     blocks = _blocks(len(causes))
@@ -120,7 +132,7 @@ def _regress(causes: Floats, effects: Floats, known: Floats) -> tuple[Floats, Fl
     residuals = np.vstack(
         [effects[b] - causes[b] @ path[best, :, each].T for b, path in zip(blocks, paths, strict=True)]
     )
-    return solve(gram, cross)[best, :, each].T, residuals * known / np.sqrt(dilution)
+    return solve(gram, cross)[best, :, each].T, residuals * known / np.sqrt(known.mean(axis=0).clip(1e-3))
 
 
 def _steadied_correlation(standard: Floats) -> Floats:
