@@ -3,7 +3,6 @@
 import asyncio
 import json
 import shutil
-import socket
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -15,6 +14,7 @@ from koopline_edge.config.line import Line
 from koopline_edge.config.sources import OpcUaSource
 from koopline_edge.connectors.opcua import OpcUaReader
 from koopline_edge.events import Samples, SourceState
+from tests.support.waiting import free_port
 
 NODE_FOLDER = Path(__file__).parent / "node"
 START = datetime(2026, 3, 1, tzinfo=timezone.utc)
@@ -38,12 +38,6 @@ def wide_line(count):
     return Line.model_validate(
         {"name": "wide", "stages": [{"name": "only", "signals": {f"T{n}": {} for n in range(count)}}]}
     )
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 async def until(condition, seconds=60):

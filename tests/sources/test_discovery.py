@@ -12,7 +12,8 @@ from koopline_edge.connectors.mqtt_visit import visit
 from koopline_edge.discovery.drafting import Offer, draft_sources
 from koopline_edge.discovery.probe import probe
 from koopline_edge.errors import UserError
-from tests.sources.servers import LINE, free_port
+from tests.sources.servers import LINE
+from tests.support.waiting import free_port
 
 
 @pytest.fixture
