@@ -1,23 +1,11 @@
 """Stands in for the line's controller: it applies the daemon's suggestions to a simulation, and replies."""
 
-from datetime import datetime, timezone
-
 import msgspec
 
+from koopline_edge.advice.messages import Suggestion
 from koopline_edge.connectors.mqtt_visit import Visit
+from koopline_edge.times import format_time, now
 from koopline_trainer.simulator.simulation import Simulation
-
-
-class Move(msgspec.Struct):
-    to: float
-    present: float | None = msgspec.field(default=None, name="from")
-
-
-class Suggestion(msgspec.Struct):
-    id: str
-    expires: datetime
-    setpoints: dict[str, Move]
-    part: str | None = None
 
 
 def read_suggestion(payload: bytes) -> Suggestion | None:
@@ -32,7 +20,8 @@ def apply(simulation: Simulation, suggestion: Suggestion) -> bool:
     is_for_this_line = suggestion.setpoints.keys() <= simulation.setpoints.keys() and (
         suggestion.part is None or suggestion.part.removeprefix("P").isdecimal()
     )
-    if not is_for_this_line or suggestion.expires.astimezone() < datetime.now(timezone.utc):
+    # Times in this form sort as text.
+    if not is_for_this_line or suggestion.expires < format_time(now()):
         return False
     return simulation.set({name: move.to for name, move in suggestion.setpoints.items()}, suggestion.part)
 
