@@ -28,7 +28,9 @@ def sources_in(draft, folder):
 
 
 async def findings(sources, broker=None, seconds=30):
-    found = [finding for source in sources for finding in await probe(source, LINE, broker or Mqtt(), seconds)]
+    found = [
+        finding for source in sources for finding in await probe(source, LINE, broker or Mqtt(), seconds)
+    ]
     return {finding.tag: (finding.ok, finding.text) for finding in found}
 
 
@@ -102,7 +104,9 @@ async def test_a_probe_says_what_is_wrong_with_each_node(plc, press):
     }
     found = await findings([OpcUaSource(opcua=plc.url, tags=tags)])
     assert [ok for ok, _ in found.values()] == [False, None, False, False]
-    for (_, text), part in zip(found.values(), ["BadNodeIdUnknown", "nsu=", "no Vendor", "`index:`"], strict=True):
+    for (_, text), part in zip(
+        found.values(), ["BadNodeIdUnknown", "nsu=", "no Vendor", "`index:`"], strict=True
+    ):
         assert part in text
 
 

@@ -68,7 +68,9 @@ class Visit:
         if not self.connection.is_open:
             raise BrokerError("it hung up. Check that it is running")
         if self.connection.refusals:
-            raise BrokerError(f"it refused a message ({self.connection.refusals[0]}). Check the user's rights")
+            raise BrokerError(
+                f"it refused a message ({self.connection.refusals[0]}). Check the user's rights"
+            )
 
     def _hear(self, topic: str, payload: bytes, retained: bool) -> None:
         self._inbox.append(Heard(topic, payload, retained))

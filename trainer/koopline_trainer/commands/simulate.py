@@ -20,19 +20,26 @@ _FAULT_FORM = "NAME:step:SIZE@PART, NAME:ramp:SIZE@PART or NAME:stuck@PART"
 def simulate(
     line: Annotated[Path | None, typer.Argument(help="The line file of a history to play.")] = None,
     history: Annotated[list[Path] | None, typer.Argument(help="History files.")] = None,
-    mqtt: Annotated[str, typer.Option(help="The broker's address, or a site file.")] = "mqtt://127.0.0.1:1883",
+    mqtt: Annotated[
+        str, typer.Option(help="The broker's address, or a site file.")
+    ] = "mqtt://127.0.0.1:1883",
     opcua: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="Serve the values on this OPC UA port on loopback instead.")
+        int | None,
+        typer.Option(min=1, max=65535, help="Serve the values on this OPC UA port on loopback instead."),
     ] = None,
     speed: Annotated[float, typer.Option(help="How many times faster than life; inf for no pauses.")] = 1.0,
     wait: Annotated[
         bool | None, typer.Option(help="Whether OPC UA waits for a subscriber. By default, for a history.")
     ] = None,
-    gauge_delay: Annotated[float, typer.Option(min=0, max=1e7, help="Seconds until a history's readings.")] = 0.0,
+    gauge_delay: Annotated[
+        float, typer.Option(min=0, max=1e7, help="Seconds until a history's readings.")
+    ] = 0.0,
     parts: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many parts to simulate.")] = 5000,
     seed: Annotated[int, typer.Option(min=0, help="Repeats a simulated run.")] = 0,
     fault: Annotated[list[str] | None, typer.Option(help=f"{_FAULT_FORM}. May be repeated.")] = None,
-    follow: Annotated[bool, typer.Option("--follow", help="Apply the daemon's suggestions, and reply.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Apply the daemon's suggestions, and reply.")
+    ] = False,
     export: Annotated[
         Path | None, typer.Option(help="Play nothing: write a line file, a history and a site file here.")
     ] = None,
@@ -51,7 +58,9 @@ def simulate(
     broker = broker_at(mqtt, {})
     if line:
         if fault or follow or export:
-            raise UserError("--fault, --follow and --export are for the simulated line. A history cannot change.")
+            raise UserError(
+                "--fault, --follow and --export are for the simulated line. A history cannot change."
+            )
         recorded, moments = _recorded(line, history or [], gauge_delay, as_tags=opcua is not None)
         run_until_interrupted(play_line(recorded, moments, speed, broker, port=opcua, wait=wait is not False))
         return
@@ -84,7 +93,9 @@ def _recorded(
         raise UserError("Name the history after its line file: koopline simulate line.yaml history.csv")
     line = load(line_path, Line)
     if as_tags and not any(stage.track for stage in line.stages):
-        typer.echo(f"{line_path} has no `track:`, so a daemon could not tell parts from these tags.", err=True)
+        typer.echo(
+            f"{line_path} has no `track:`, so a daemon could not tell parts from these tags.", err=True
+        )
     history = read_history(line, paths, need_quality=False)
     for note in history.notes:
         typer.echo(note, err=True)

@@ -29,9 +29,9 @@ class Narrator:
         targets = [f"target {self._line.quality[name].target:g}" for name in self._aimed]
         self.note(f"{'part':{_PART_COLUMN}}" + "".join(f"{text:{_COLUMN}}" for text in targets).rstrip())
 
-    def estimate(self, part: str, estimates: Plain, truth: Floats) -> None:
+    def estimate(self, part: str, estimates: Plain, truth: list[float]) -> None:
         row = Text(f"{part:{_PART_COLUMN}}")
-        for name, true in zip(self._line.quality, truth.tolist(), strict=True):
+        for name, true in zip(self._line.quality, truth, strict=True):
             if name in self._aimed and (estimate := estimates.get(name)):
                 cell = Text(f"{estimate['value']:5.2f} ±{(estimate['high'] - estimate['low']) / 2:.2f}")
                 cell.stylize("red" if (estimate["p_out"] or 0) > 0.1 else "green")
@@ -46,12 +46,15 @@ class Narrator:
             return
         self._console.print(Text.assemble(("ALARM    ", "bold red"), alarm["text"]))
         if shares := alarm.get("stages"):
-            self.note("         by stage: " + ", ".join(f"{name} {share:.0%}" for name, share in shares.items()))
+            self.note(
+                "         by stage: " + ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+            )
 
-    def suggestion(self, suggestion: Suggestion, applied: bool) -> None:
-        moves = ", ".join(f"{name} {move.start:g} → {move.to:g}" for name, move in suggestion.setpoints.items())
-        outcome = "applied" if applied else "not applied"
-        self._console.print(Text.assemble(("ADVICE   ", "bold yellow"), f"{suggestion.stage}: {moves} ({outcome})"))
+    def suggestion(self, suggestion: Suggestion) -> None:
+        moves = ", ".join(
+            f"{name} {move.start:g} → {move.to:g}" for name, move in suggestion.setpoints.items()
+        )
+        self._console.print(Text.assemble(("ADVICE   ", "bold yellow"), f"{suggestion.stage}: {moves}"))
 
     def summary(self, periods: dict[str, Floats]) -> None:
         """Each period is the true quality of some parts."""
@@ -60,4 +63,6 @@ class Narrator:
         targets = np.array([self._line.quality[name].target for name in self._aimed])
         rows = {"target": targets} | {name: truth[:, columns].mean(axis=0) for name, truth in periods.items()}
         for name, means in rows.items():
-            self._console.print(Text(f"{name:20}" + "".join(f"{mean:19.2f}" for mean in means)), soft_wrap=True)
+            self._console.print(
+                Text(f"{name:20}" + "".join(f"{mean:19.2f}" for mean in means)), soft_wrap=True
+            )

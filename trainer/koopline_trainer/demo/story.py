@@ -1,5 +1,6 @@
-"""The demo's plot: a healthy line, a fault that nobody is told of, and the way back."""
+"""The demo's plot: a healthy line, a fault that the daemon is not told of, and the way back."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import Literal
 
@@ -8,6 +9,119 @@ import numpy as np
 
 from koopline_edge.arrays import Floats, Plain
 from koopline_edge.connectors.mqtt_visit import Heard, Visit
-from koopline_edge.window import Window
+from koopline_edge.errors import UserError
 from koopline_trainer.demo.narrator import Narrator
 from koopline_trainer.simulator import Fault, Simulation
+from koopline_trainer.simulator.players.controller import apply, read_suggestion, reply
+from koopline_trainer.simulator.players.cycles import cycle_moments
+from koopline_trainer.simulator.players.moments import Moment
+
+FAULT = Fault("PolymerViscosity", "step", start=100, size=7.0)
+_FAULT_TOLD = "A stiffer lot of polymer reaches the mixer. Only the simulator knows."
+_SHOW_EVERY = 10
+# Quality is judged by the mean of this many parts.
+_SPAN = 25
+_BACK_WITHIN = 0.35
+_LONGEST_RECOVERY = 600
+_PARTS_REMEMBERED = 500
+
+
+class Story:
+    def __init__(self, simulation: Simulation, narrator: Narrator, broker: Visit, root: str) -> None:
+        self._simulation, self._narrator, self._broker, self._root = simulation, narrator, broker, root
+        self._line = simulation.plant.line
+        self._act: Literal["healthy", "fault", "advice", "over"] = "healthy"
+        self._advice_from = 0
+        self._traced = False
+        self._followed = 0
+        self._alarms_shown: set[str] = set()
+        # By part, what its stages so far have given; and the true quality of the latest finished parts.
+        self._truths: dict[str, list[float]] = {}
+        self._estimates: dict[str, Plain] = {}
+        self._finished: deque[Floats] = deque(maxlen=_SPAN)
+        self._periods: dict[str, Floats] = {}
+        self.estimated = 0
+
+    def moments(self, *, once: bool) -> Iterator[Moment]:
+        self._narrator.chapter(
+            "3. Live estimates for every part: value, 90% interval, and (the simulator's truth)"
+        )
+        self._narrator.heading()
+        while not (once and self._act == "over"):
+            passed = self._simulation.cycle()
+            for stage in passed:
+                self._truths.setdefault(stage.ids[0], []).extend(stage.truth[0].tolist())
+            if len(passed) == len(self._line.stages):
+                self._finished.append(np.array(self._truths[passed[-1].ids[0]]))
+            for by_part in (self._truths, self._estimates):
+                while len(by_part) > _PARTS_REMEMBERED:
+                    del by_part[next(iter(by_part))]
+            self._advance(once)
+            yield from cycle_moments(self._simulation, passed)
+
+    async def hear(self, heard: Heard) -> None:
+        kind, _, stage = heard.topic.removeprefix(self._root).partition("/")
+        if kind == "estimate":
+            self._estimate(stage, msgspec.json.decode(heard.payload))
+        elif kind == "alarm":
+            self._alarm(msgspec.json.decode(heard.payload))
+        elif kind == "setpoint" and (suggestion := read_suggestion(heard.payload)):
+            # Until then the controller is in manual, so that the fault's effect can be seen.
+            applied = self._act in ("advice", "over") and apply(self._simulation, suggestion)
+            self._followed += applied
+            if applied:
+                self._narrator.suggestion(suggestion)
+            await reply(self._broker, self._root, suggestion, applied)
+
+    def _advance(self, once: bool) -> None:
+        made, recent = self._simulation.made[-1], np.array(self._finished)
+        if self._act == "healthy" and self._simulation.made[0] == FAULT.start:
+            self._act, self._periods["before the fault"] = "fault", recent
+            self._simulation.inject(FAULT)
+            self._narrator.chapter(f"4. {_FAULT_TOLD}")
+        elif self._act == "fault" and self._traced and made >= FAULT.start + 2 * _SPAN:
+            self._act, self._periods["with the fault"], self._advice_from = "advice", recent, made
+            self._narrator.chapter("5. The line's controller starts to apply Koopline's suggestions")
+        elif self._act == "advice" and self._followed and self._is_back(recent):
+            self._act, self._periods["following advice"] = "over", recent
+            self._narrator.chapter(
+                f"6. Quality is back, with the fault still there. True means of {_SPAN} parts:"
+            )
+            self._narrator.summary(self._periods)
+            if not once:
+                self._narrator.chapter("The line runs on until Ctrl-C.")
+        elif self._act != "over" and made > FAULT.start + _LONGEST_RECOVERY:
+            missing = "bring quality back" if self._traced else "trace the fault"
+            raise UserError(
+                f"Koopline did not {missing} within {_LONGEST_RECOVERY} parts. Try another --seed."
+            )
+
+    def _is_back(self, recent: Floats) -> bool:
+        return self._miss(recent) < _BACK_WITHIN * self._miss(self._periods["with the fault"])
+
+    def _miss(self, truth: Floats) -> float:
+        """How far the mean quality is from target, with each index in units of its tolerance."""
+        misses = [
+            (mean - index.target) / (index.upper - index.lower)
+            for index, mean in zip(self._line.quality.values(), truth.mean(axis=0).tolist(), strict=True)
+            if index.target is not None and index.upper is not None and index.lower is not None
+        ]
+        return float(np.linalg.norm(misses))
+
+    def _estimate(self, stage: str, estimate: Plain) -> None:
+        part = estimate["part"]
+        self._estimates.setdefault(part, {}).update(estimate["quality"] or {})
+        if stage == self._line.stages[-1].name:
+            self.estimated += 1
+            if self.estimated % (_SHOW_EVERY * (5 if self._act == "over" else 1)) == 1:
+                self._narrator.estimate(part, self._estimates[part], self._truths[part])
+
+    def _alarm(self, alarm: Plain) -> None:
+        if alarm["state"] == "cleared":
+            self._alarms_shown.discard(alarm["alarm"])
+        elif alarm["alarm"] in self._alarms_shown:
+            return
+        else:
+            self._alarms_shown.add(alarm["alarm"])
+        self._traced |= self._act != "healthy" and bool(alarm.get("suspects"))
+        self._narrator.alarm(alarm)

@@ -25,7 +25,9 @@ def export(plant: Plant, folder: Path, parts: int, seed: int, faults: list[Fault
     except OSError as error:
         raise UserError(f"{folder}: {error.strerror}. Name a folder that you can write to.") from None
     if plant.line.stages[0].track:
-        write_atomically(history_path, _tag_log(Simulation(plant, seed, operators=True, faults=faults), parts))
+        write_atomically(
+            history_path, _tag_log(Simulation(plant, seed, operators=True, faults=faults), parts)
+        )
     write_site(folder, site)
     return paths
 

@@ -47,7 +47,9 @@ async def play(moments: Iterable[Moment], send: Callable[[Moment], Awaitable[Non
 def _tag_moments(line: Line, samples: Samples) -> Iterator[Moment]:
     names = list(line.tags)
     columns = (samples.arrival, samples.time, samples.tag, samples.value)
-    for (due, taken), rows in groupby(zip(*(column.tolist() for column in columns), strict=True), itemgetter(0, 1)):
+    for (due, taken), rows in groupby(
+        zip(*(column.tolist() for column in columns), strict=True), itemgetter(0, 1)
+    ):
         values: dict[str, Value] = {}
         for _, _, tag, value in rows:
             # Historians do log a tag twice under one time stamp.

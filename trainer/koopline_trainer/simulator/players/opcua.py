@@ -36,7 +36,9 @@ class OpcUaPlayer:
         namespace = await self._server.register_namespace(_namespace(line))
         folders = {}
         for stage in line.stages:
-            folder = await objects.add_folder(ua.NodeId(0, namespace), ua.QualifiedName(stage.name, namespace))
+            folder = await objects.add_folder(
+                ua.NodeId(0, namespace), ua.QualifiedName(stage.name, namespace)
+            )
             folders |= dict.fromkeys([*stage.signals, *stage.quality], folder)
         for name in line.tags:
             self._nodes[name] = ua.NodeId(name, namespace)
@@ -86,7 +88,9 @@ async def serve(line: Line, port: int, start: int) -> AsyncIterator[OpcUaPlayer]
     try:
         await server.start()
     except OSError as error:
-        raise UserError(f"Cannot serve OPC UA on port {port}: {error.strerror}. Choose another port.") from None
+        raise UserError(
+            f"Cannot serve OPC UA on port {port}: {error.strerror}. Choose another port."
+        ) from None
     try:
         yield player
     finally:

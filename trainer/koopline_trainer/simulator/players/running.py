@@ -48,7 +48,9 @@ async def play_line(
     player: MqttPlayer | OpcUaPlayer
     async with AsyncExitStack() as stack:
         if following or port is None:
-            visitor = await stack.enter_async_context(visit(broker, [f"{root}setpoint/+"] if following else []))
+            visitor = await stack.enter_async_context(
+                visit(broker, [f"{root}setpoint/+"] if following else [])
+            )
         if port is None:
             player = MqttPlayer(visitor, line, root)
             print(f"Playing to {root}in/ at {broker.address[0]}:{broker.address[1]}.", flush=True)
