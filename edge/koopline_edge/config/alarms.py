@@ -22,3 +22,5 @@ class AlarmSettings(Section):
     """How long a source may be down before it is reported dead."""
     readings_overdue_after: Seconds | None = None
     """How long a running stage may go without a reading. By default it follows the history's longest gaps."""
+    silent_after: Seconds | None = None
+    """How long a running line may send nothing. By default it follows the history's longest pauses."""

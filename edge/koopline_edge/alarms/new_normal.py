@@ -1,0 +1,109 @@
+"""Tells a planned change from a fault, and works out the normal that follows it.
+
+A change is planned if it is of a kind that people make: a setpoint, a product, a material's label or one of its
+properties. It is not planned if a control has left its own setpoint, or has moved while the states that usually
+follow it have not, as when a control loop hides a disturbance.
+"""
+
+import numpy as np
+from msgspec import Struct
+
+from koopline_edge.alarms.monitor import Monitor
+from koopline_edge.alarms.trail import Passage
+from koopline_edge.arrays import Bools, Floats
+from koopline_edge.backtrace.origins import Cause
+from koopline_edge.backtrace.pattern import complete
+
+# A change brought an alarm if it came at most this many parts before it.
+_LOOKBACK = 20
+# A residual this far towards its limit has moved.
+_MOVED = 0.5
+
+
+class Plan(Struct):
+    """What may be planned about one process alarm."""
+
+    # The part since which quality has been good.
+    good_since: int
+    # The signals that were changed, each with its value then in standard units.
+    changes: dict[int, float] = {}
+    # Whether the change was announced, by a setpoint tag or as the tail of one just accepted.
+    expected: bool = False
+    looked_again: bool = False
+    # A control that has crept away by itself, which may be accepted only for as long as nothing else has moved.
+    crept: int | None = None
+
+
+def note_changes(plan: Plan, monitor: Monitor, rows: Passage, lead: Cause | None) -> None:
+    """Adds the changes that came just before the latest of `rows`."""
+    pattern, habits, end = monitor.pattern, monitor.pattern.habits, rows.signals.shape[1]
+    recent, now = rows.signals[-_LOOKBACK:], monitor.standard(rows)[-1]
+    is_control = pattern.roles[:end] == "control"
+    can_be_set = habits.stepwise[:end] | is_control | pattern.categorical[:end]
+    moved = np.abs(recent[-1] - recent[0]) > np.where(habits.held, 0.0, habits.jump * habits.scale)[:end]
+    leads = np.zeros(end, bool)
+    if lead and not lead.sensor and lead.shape in ("step", "ramp"):
+        leads[lead.signal] = True
+    commanded, strayed = np.zeros(end, bool), np.zeros(end, bool)
+    if rows.setpoints is not None:
+        commanded = np.abs(rows.setpoints[-1] - rows.setpoints[-_LOOKBACK:][0]) > 0
+        strayed = ~commanded & (np.abs(recent[-1] - rows.setpoints[-1]) > np.abs(now) * habits.scale[:end] / 2)
+    # Where changes are routine the model knows what follows them, and an alarm just after one is a coincidence.
+    matters = leads | ~habits.routine[:end] | _unfamiliar(monitor, rows, now)
+    changed = can_be_set & ~strayed & (((moved | commanded) & matters) | (leads & habits.stepwise[:end]))
+    plan.changes = {**{signal: float(now[signal]) for signal in np.flatnonzero(changed).tolist()}, **plan.changes}
+    plan.expected |= bool((changed & commanded).any())
+    if lead:
+        plan.crept = lead.signal if (leads & is_control & ~strayed).any() else None
+
+
+def drop_disguised(plan: Plan, monitor: Monitor, rows: Passage, causes: list[Cause]) -> None:
+    """With more parts to go on, drops the changes that were a wrong sensor, a swing or a control loop at work."""
+    habits = monitor.pattern.habits
+    now = monitor.standard(rows)[-_LOOKBACK // 2 :].mean(axis=0)
+    faulty = {cause.signal for cause in causes if cause.sensor or cause.shape in ("swinging", "stuck")}
+    plan.changes = {
+        signal: then
+        for signal, then in plan.changes.items()
+        if habits.held[signal] or (signal not in faulty and (habits.stepwise[signal] or plan.expected or abs(now[signal] - then) < abs(then) / 4))
+    }
+
+
+def next_normal(plan: Plan, monitor: Monitor, rows: Passage, parts: int) -> tuple[Floats, Bools] | None:
+    """The residuals to accept, from the latest `parts` of the last stage's `rows`, and the signals to start afresh."""
+    pattern = monitor.pattern
+    standard = pattern.standard(rows.signals[-parts:])
+    if np.isnan(standard).any():
+        standard = complete(standard - monitor.shift, pattern.precision(rows.stage)) + monitor.shift
+    # A setpoint may still be on its way, and it is where it is now.
+    residuals = standard @ pattern.structure.T
+    residuals = np.where(pattern.habits.stepwise, residuals[-1], residuals.mean(axis=0))
+    changed = np.isin(np.arange(len(residuals)), list(plan.changes))
+    if plan.changes:
+        follows = (pattern.roles == "state") | ((pattern.roles == "noise") & pattern.categorical[changed].any())
+        afresh = changed | (follows & (pattern.stage_of >= pattern.stage_of[changed].min()))
+    elif plan.crept is not None and not (_scores(monitor, residuals - monitor.accepted)[pattern.roles != "control"] > 1).any():
+        afresh = np.arange(len(residuals)) == plan.crept
+    else:
+        return None
+    moved = afresh & (_scores(monitor, residuals) > _MOVED)
+    for own in pattern.line.signal_columns:
+        # A stage's states are related, so they move to a new normal together or not at all.
+        states = afresh[own] & (pattern.roles[own] == "state")
+        moved[own] |= states & (moved[own] & states).any()
+    return np.where(afresh, residuals * moved, monitor.accepted), afresh
+
+
+def _unfamiliar(monitor: Monitor, rows: Passage, now: Floats) -> Bools:
+    pattern, end = monitor.pattern, len(now)
+    unfamiliar: Bools = (np.abs(now) > pattern.habits.reach[:end]) | (monitor.accepted[:end] != 0) | pattern.categorical[:end]
+    for effects in pattern.effects:
+        if effects.column < end:
+            unfamiliar[effects.column] = rows.signals[-1, effects.column] not in effects.codes
+    return unfamiliar
+
+
+def _scores(monitor: Monitor, residuals: Floats) -> Floats:
+    """How far towards a limit each of these residuals would take its signal, if it lasted."""
+    stages = zip(monitor.watches, monitor.pattern.line.signal_columns, strict=True)
+    return np.concatenate([watch.lasting_scores(residuals[own]) for watch, own in stages])

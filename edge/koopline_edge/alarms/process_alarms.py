@@ -1,0 +1,172 @@
+"""Gathers broken patterns and stuck sensors into one alarm for each cause, and ends those that were planned."""
+
+import msgspec
+
+from koopline_edge.alarms.conditions import Crossing
+from koopline_edge.alarms.monitor import Monitor
+from koopline_edge.alarms.new_normal import Plan, drop_disguised, next_normal, note_changes
+from koopline_edge.alarms.register import Alarm, Register, join, same_upset
+from koopline_edge.alarms.states import Change, State
+from koopline_edge.alarms.trail import Passage
+from koopline_edge.alarms.wording import process_text
+from koopline_edge.arrays import Bools, Floats, Plain
+from koopline_edge.backtrace.origins import CHANCE_EVIDENCE, PARTS, Cause
+from koopline_edge.config.alarms import AlarmSettings
+
+# Open alarms are reviewed at every tenth part to leave the line, and traced again once they are this old.
+REVIEW_EVERY = 10
+_SECOND_LOOK = 20
+# A large change can take this many times `new_normal_after` to settle.
+_SETTLING = 10
+
+
+class ProcessAlarms:
+    def __init__(self, monitor: Monitor, register: Register, settings: AlarmSettings) -> None:
+        self._monitor, self._register, self._wait = monitor, register, settings.new_normal_after
+        self._pattern = monitor.pattern
+        self._plans: dict[str, Plan] = {}
+        # The signals whose change was accepted last, and the part until which they may still be settling.
+        self._settling: list[int] = []
+        self._settled_at = -1
+
+    def begin(self, crossing: Crossing) -> None:
+        condition = crossing.condition
+        alarms = self._register.of_kind("process")
+        if before := next((alarm for alarm in alarms if condition in alarm.seen), None):
+            join(before, crossing)
+            return
+        rows = self._monitor.recent(condition.stage, crossing.order)
+        assert rows is not None
+        stuck = [condition.column] if condition.what == "stuck" else []
+        alarm = next((alarm for alarm in alarms if self._lead(alarm) == condition.column or same_upset(alarm, crossing)), None)
+        if alarm is None:
+            causes = self._monitor.causes(rows, self._leads(alarms), stuck)
+            alarm = None if stuck else self._explaining(alarms, causes, crossing)
+            if alarm is None:
+                self._start(crossing, rows, causes)
+                return
+        join(alarm, crossing)
+        note_changes(self._plans[alarm.id], self._monitor, rows, None)
+        if stuck and not any(suspect.shape == "stuck" for suspect in alarm.finding.suspects[:1]):
+            self._revise(alarm, rows, self._monitor.causes(rows, [], stuck))
+
+    def review(self, order: int, serial: int, read_up_to: list[int | None]) -> tuple[Floats, Bools] | None:
+        """Returns a new normal, if it is time for one. `read_up_to` is the latest part that each gauge has read."""
+        alarms = self._register.of_kind("process")
+        self._plans = {alarm.id: self._plans[alarm.id] for alarm in alarms}
+        troubled = bool(self._register.of_kind("quality"))
+        for alarm in alarms:
+            plan, age = self._plans[alarm.id], serial - alarm.crossing.serial
+            if not plan.looked_again and age >= _SECOND_LOOK:
+                self._look_again(alarm, plan, order)
+            if troubled:
+                plan.good_since = max(plan.good_since, serial)
+            if alarm.state is State.SUPPRESSED and (troubled or not plan.changes or age > 2 * self._wait):
+                self._announce(alarm, order, int(self._rows(order).time[-1]))
+            if normal := self._ripe(alarm, alarms, order, serial, read_up_to):
+                return normal
+        return None
+
+    def snapshot(self) -> Plain:
+        plans = {name: plan for name, plan in self._plans.items() if name in self._register.open}
+        return {"plans": msgspec.to_builtins(plans, str_keys=True), "settling": self._settling, "settled_at": self._settled_at}
+
+    def restore(self, state: Plain) -> None:
+        self._plans = msgspec.convert(state["plans"], dict[str, Plan], str_keys=True)
+        self._settling, self._settled_at = state["settling"], state["settled_at"]
+
+    def _start(self, crossing: Crossing, rows: Passage, causes: list[Cause]) -> None:
+        alarm = self._register.start("process", crossing)
+        plan = self._plans[alarm.id] = Plan(crossing.serial)
+        note_changes(plan, self._monitor, rows, causes[0] if causes else None)
+        plan.expected |= crossing.serial < self._settled_at and bool(causes) and causes[0].signal in plan.changes.keys() & self._settling
+        self._describe(alarm, rows, causes)
+        if not plan.expected or crossing.condition.what == "stuck":
+            self._announce(alarm, crossing.order, crossing.time)
+
+    def _announce(self, alarm: Alarm, order: int, time: int) -> None:
+        self._register.change(alarm, Change.RAISED, order, time)
+
+    def _describe(self, alarm: Alarm, rows: Passage, causes: list[Cause]) -> None:
+        planned = [self._pattern.names[signal] for signal in self._plans[alarm.id].changes]
+        alarm.finding = self._monitor.finding(causes, rows)
+        alarm.text = process_text(self._pattern.line, alarm.crossing, alarm.finding, planned)
+        alarm.priority = "low" if planned else "medium"
+        alarm.cause = f"process {self._lead(alarm)}"
+
+    def _revise(self, alarm: Alarm, rows: Passage, causes: list[Cause]) -> None:
+        self._describe(alarm, rows, causes)
+        self._register.change(alarm, Change.WORSENED, int(rows.order[-1]), int(rows.time[-1]))
+
+    def _look_again(self, alarm: Alarm, plan: Plan, order: int) -> None:
+        """The first trace had only the first few faulty parts to go on."""
+        plan.looked_again = True
+        rows = self._rows(order)
+        others = [other for other in self._register.of_kind("process") if other is not alarm]
+        stuck = [seen.column for seen in alarm.holding if seen.what == "stuck"]
+        causes = self._monitor.causes(rows, self._leads(others), stuck)
+        if not causes:
+            return
+        lead, was_planned = causes[0], bool(plan.changes)
+        drop_disguised(plan, self._monitor, rows, causes)
+        fresh = Plan(0)
+        note_changes(fresh, self._monitor, rows, lead)
+        plan.crept = fresh.crept
+        if lead.signal in fresh.changes and self._pattern.habits.stepwise[lead.signal]:
+            plan.changes.setdefault(lead.signal, fresh.changes[lead.signal])
+        is_other = lead.evidence > CHANCE_EVIDENCE and self._lead(alarm) not in (lead.signal, *lead.alike)
+        if is_other or (was_planned and not plan.changes):
+            self._revise(alarm, rows, causes)
+
+    def _ripe(self, alarm: Alarm, alarms: list[Alarm], order: int, serial: int, read_up_to: list[int | None]) -> tuple[Floats, Bools] | None:
+        plan = self._plans[alarm.id]
+        settling = serial < self._settled_at and plan.changes.keys() <= {*self._settling}
+        wait = _SECOND_LOOK if settling and plan.expected else self._wait
+        if not plan.looked_again or serial - plan.good_since < wait or not (plan.changes or plan.crept is not None):
+            return None
+        first = min(self._pattern.stage_of[signal] for signal in (*plan.changes, plan.crept) if signal is not None)
+        # Estimates cannot vouch for a change that the model has never seen. Where a gauge reports, it must agree.
+        if any(latest is not None and latest < plan.good_since + wait // 2 for latest in read_up_to[first:]):
+            return None
+        normal = next_normal(plan, self._monitor, self._rows(order), min(wait, PARTS) // 2)
+        if normal is None:
+            return None
+        faults = [other for other in alarms if other is not alarm and not self._plans[other.id].changes]
+        if any(normal[1][signal] for signal in self._leads(faults)):
+            return None
+        if plan.changes and not settling:
+            self._settling = [signal for signal in plan.changes if self._pattern.habits.stepwise[signal]]
+            self._settled_at = serial + _SETTLING * self._wait
+        # What is left of the alarm after this, if anything, has some other cause.
+        self._plans[alarm.id] = Plan(serial)
+        return normal
+
+    def _explaining(self, alarms: list[Alarm], causes: list[Cause], crossing: Crossing) -> Alarm | None:
+        """The open alarm whose fault accounts for a new crossing. `causes` are those left once theirs are taken off."""
+        leads = [(alarm, lead) for alarm in alarms if (lead := self._lead(alarm)) is not None]
+        reached = [(alarm, lead) for alarm, lead in leads if self._pattern.stage_of[lead] <= crossing.condition.stage]
+        if not reached:
+            return None
+        if not causes or causes[0].evidence < 1.5 * CHANCE_EVIDENCE:
+            return reached[-1][0]
+        # Far from the usual, a state follows its cause by more or by less than the linear pattern says.
+        return next((alarm for alarm, lead in reached if self._follows(causes[0], alarm, lead)), None)
+
+    def _follows(self, cause: Cause, alarm: Alarm, lead: int) -> bool:
+        suspect = alarm.finding.suspects[0]
+        if not isinstance(suspect.value, float) or not isinstance(suspect.usual, float):
+            return False
+        size = (suspect.value - suspect.usual) / self._pattern.habits.scale[lead]
+        return bool(abs(self._pattern.response[cause.signal, lead] * size) > abs(cause.residual) / 2)
+
+    def _rows(self, order: int) -> Passage:
+        rows = self._monitor.recent(len(self._pattern.stages) - 1, order)
+        assert rows is not None
+        return rows
+
+    def _lead(self, alarm: Alarm) -> int | None:
+        suspects = alarm.finding.suspects
+        return self._pattern.names.index(suspects[0].signal) if suspects else None
+
+    def _leads(self, alarms: list[Alarm]) -> list[int]:
+        return [lead for lead in map(self._lead, alarms) if lead is not None]

@@ -1,0 +1,122 @@
+"""Traces quality that is going wrong, and gathers the indices with one cause into one alarm."""
+
+from functools import cached_property, partial
+
+import msgspec
+import numpy as np
+
+from koopline_edge.alarms.conditions import Crossing
+from koopline_edge.alarms.messages import Priority
+from koopline_edge.alarms.monitor import Monitor
+from koopline_edge.alarms.register import Alarm, Register, join, same_upset
+from koopline_edge.alarms.states import Change, State
+from koopline_edge.alarms.wording import quality_text
+from koopline_edge.arrays import Plain
+from koopline_edge.backtrace.findings import Finding
+from koopline_edge.backtrace.origins import CHANCE_EVIDENCE
+from koopline_edge.backtrace.quality import Tracer
+from koopline_edge.config.line import Line
+from koopline_edge.estimation.estimator import Estimator
+from koopline_edge.estimation.model import Model
+from koopline_edge.outlet import Job, Outlet
+
+OWNER = "alarms"
+
+
+class QualityAlarms:
+    def __init__(self, model: Model, line: Line, estimator: Estimator, monitor: Monitor, register: Register, outlet: Outlet) -> None:
+        self._model, self._line, self._estimator = model, line, estimator
+        self._monitor, self._register, self._outlet = monitor, register, outlet
+        # The frozen inputs of the traces that are awaited, by alarm.
+        self.awaited: dict[str, Plain] = {}
+
+    @cached_property
+    def _tracer(self) -> Tracer:
+        return Tracer(self._model)
+
+    def begin(self, crossing: Crossing) -> None:
+        alarms = self._register.of_kind("quality")
+        same_index = [alarm for alarm in alarms if any(seen.column == crossing.condition.column for seen in alarm.seen)]
+        if related := same_index or [alarm for alarm in alarms if same_upset(alarm, crossing)]:
+            join(related[0], crossing)
+            self._escalate(related[0], crossing, crossing.order)
+            return
+        alarm = self._register.start("quality", crossing)
+        alarm.priority = self._priority(crossing)
+        request = self._request(crossing)
+        self.awaited[alarm.id] = request
+        result = self._outlet.submit(self._job(alarm.id)) if request else {}
+        if result is not None:
+            self.traced(alarm.id, result, crossing.order)
+
+    def traced(self, key: str, result: Plain | None, order: int) -> None:
+        if self.awaited.pop(key, None) is None:
+            return
+        alarm = self._register.open[key]
+        alarm.finding = msgspec.convert(result, Finding) if result else Finding()
+        alarm.cause = f"quality {alarm.finding.origin} {[suspect.signal for suspect in alarm.finding.suspects[:1]]}"
+        alarm.text = quality_text(self._line, alarm.crossing, alarm.finding)
+        time = alarm.crossing.time
+        if twin := next((other for other in self._register.of_kind("quality") if _same_cause(other, alarm)), None):
+            twin.holding += alarm.holding
+            twin.seen += alarm.seen
+            self._register.change(alarm, Change.CLEARED, order, time)
+            self._escalate(twin, alarm.crossing, order)
+            return
+        self._register.change(alarm, Change.RAISED, order, time)
+        if not alarm.holding:
+            self._register.change(alarm, Change.CLEARED, order, time)
+
+    def resume(self) -> None:
+        for key in list(self.awaited):
+            if (result := self._outlet.submit(self._job(key))) is not None:
+                self.traced(key, result, self._register.open[key].crossing.order)
+
+    def _escalate(self, alarm: Alarm, crossing: Crossing, order: int) -> None:
+        if alarm.priority != "high" and self._priority(crossing) == "high":
+            alarm.priority, alarm.crossing = "high", crossing
+            alarm.text = quality_text(self._line, crossing, alarm.finding)
+            self._register.change(alarm, Change.WORSENED, order, crossing.time)
+
+    def _priority(self, crossing: Crossing) -> Priority:
+        """High once parts are being made out of limits, and medium while there is still time."""
+        what, stage, index = crossing.condition
+        return "high" if what.endswith("limit") and index < self._line.quality_columns[stage].stop else "medium"
+
+    def _request(self, crossing: Crossing) -> Plain:
+        """Empty for a part so old that its features are forgotten."""
+        what, reached, index = crossing.condition
+        features = [self._estimator.features_of(stage, np.array([crossing.serial]))[0] for stage in range(reached + 1)]
+        if any(np.isnan(own).any() for own in features):
+            return {}
+        fault = None
+        if rows := self._monitor.recent(reached, crossing.order):
+            causes = self._monitor.causes(rows, [], [])
+            fault = causes[0].signal if causes and causes[0].evidence > 1.5 * CHANCE_EVIDENCE else None
+        return {
+            "features": features,
+            "shift": self._monitor.shift * self._monitor.pattern.habits.scale,
+            "index": index,
+            "estimate": crossing.estimate,
+            "reading": crossing.value if what.startswith("reading") else None,
+            "fault": fault,
+        }
+
+    def _job(self, key: str) -> Job:
+        return Job(OWNER, key, partial(_trace, self._tracer, self.awaited[key]))
+
+
+def _trace(tracer: Tracer, request: Plain) -> Plain:
+    walk = tracer.walk(request["features"], request["shift"])
+    trace = tracer.trace(walk, request["index"], request["estimate"], request["reading"], request["fault"])
+    finding: Plain = msgspec.to_builtins(trace.finding)
+    return finding
+
+
+def _same_cause(older: Alarm, newer: Alarm) -> bool:
+    if older.state is State.SUPPRESSED or newer.finding.origin is None:
+        return False
+    if not older.finding.suspects or not newer.finding.suspects:
+        return older.cause == newer.cause
+    lead = older.finding.suspects[0]
+    return newer.finding.suspects[0].signal in (lead.signal, *lead.group)

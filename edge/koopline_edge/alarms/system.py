@@ -1,0 +1,184 @@
+"""Watches Koopline's own inputs: sources, the flow of parts, readings, tracking and accuracy."""
+
+import numpy as np
+
+from koopline_edge.alarms.conditions import Condition, Crossing
+from koopline_edge.alarms.latches import Latches
+from koopline_edge.alarms.smoothing import smooth
+from koopline_edge.arrays import Bools, Floats, Plain
+from koopline_edge.batches import Compared, Exits, GivenUp, Readings
+from koopline_edge.config.alarms import AlarmSettings
+from koopline_edge.config.line import Line
+from koopline_edge.times import micros
+
+# Tracking or accuracy is lost when this share of the latest parts or readings, averaged with this weight, failed.
+_LOST_SHARE = 0.4
+_WEIGHT = 0.05
+
+
+class Failures:
+    """Shares of the latest tries that failed."""
+
+    def __init__(self, count: int, settings: AlarmSettings) -> None:
+        self._shares: Floats = np.zeros(count)
+        self._latches = Latches(count, 1, settings.off_delay, settings.deadband)
+
+    def scan(self, failed: Bools, tried: Bools) -> list[tuple[int, int, bool]]:
+        shares = smooth(failed * 1.0, self._shares, tried * _WEIGHT)
+        self._shares = shares[-1]
+        if not self._latches.busy and not np.count_nonzero(shares > _LOST_SHARE):
+            return []
+        return self._latches.update(np.where(tried, shares / _LOST_SHARE, np.nan))
+
+    @property
+    def idle(self) -> bool:
+        return not self._latches.busy and self._shares[0] < 1e-9
+
+    def snapshot(self) -> Plain:
+        return {"shares": self._shares, "latches": self._latches.snapshot()}
+
+    def restore(self, state: Plain) -> None:
+        self._shares = state["shares"]
+        self._latches.restore(state["latches"])
+
+
+class Gauge:
+    """One stage's readings. A gauge that has never been heard from is not overdue, unless the site says so."""
+
+    def __init__(self, stage: int, first_index: int, fitted: Plain, settings: AlarmSettings) -> None:
+        self._stage, self._first_index, self._tolerance = stage, first_index, fitted["tolerance"]
+        self._errors = Failures(len(self._tolerance), settings)
+        stated = settings.readings_overdue_after
+        self._required = stated is not None and len(self._tolerance) > 0
+        self._longest_wait: int = fitted["longest_wait"] if stated is None else micros(stated)
+        # After a pause in production the clock has run on, but no reading is due until parts have passed.
+        self._most_parts: int = fitted["most_parts"] if stated is None else 1
+        self._since: int | None = None
+        self._parts = 0
+        self._overdue = False
+        self.last_serial: int | None = None
+
+    def restart(self, arrival: int) -> None:
+        if self._since is not None:
+            self._since, self._parts = arrival, 0
+
+    def scan(self, exits: Exits | None, compared: Compared | None) -> list[Crossing]:
+        readings = compared.readings if compared else None
+        if self._since is None and exits and self._required:
+            self._since = int(exits.arrival[0])
+        crossings = self._waits(exits, readings) if self._since is not None or readings else []
+        if compared:
+            read = compared.readings
+            self.last_serial = max(self.last_serial or 0, int(read.serial.max()))
+            error = np.abs(read.values - compared.value)
+            for row, column, on in self._errors.scan(error > self._tolerance, error >= 0):
+                condition = Condition("accuracy", self._stage, self._first_index + column)
+                crossings.append(Crossing(int(read.order[row]), condition, on, int(read.arrival[row]), part=read.part[row]))
+        return crossings
+
+    def _waits(self, exits: Exits | None, readings: Readings | None) -> list[Crossing]:
+        count = len(exits.part) if exits else 0
+        latest = int(exits.arrival[-1]) if exits else 0
+        could_be_due = self._since is None or latest - self._since > self._longest_wait
+        crossings = self._walk(exits, readings) if self._overdue or could_be_due else []
+        if readings:
+            self._since = int(readings.arrival[-1])
+            self._parts = count - int(exits.order.searchsorted(readings.order[-1])) if exits else 0
+        else:
+            self._parts += count
+        return crossings
+
+    def _walk(self, exits: Exits | None, readings: Readings | None) -> list[Crossing]:
+        rows = [
+            (order, arrival, group is readings)
+            for group in (exits, readings)
+            if group
+            for order, arrival in zip(group.order.tolist(), group.arrival.tolist(), strict=True)
+        ]
+        crossings, since, parts = [], self._since, self._parts
+        for order, arrival, is_reading in sorted(rows):
+            since, parts = (arrival, 0) if is_reading else (since, parts + 1)
+            overdue = since is not None and parts >= self._most_parts and arrival - since > self._longest_wait
+            if overdue != self._overdue:
+                self._overdue = overdue
+                crossings.append(Crossing(order, Condition("overdue", self._stage), overdue, arrival))
+        return crossings
+
+    def snapshot(self) -> Plain:
+        return {
+            "since": self._since,
+            "parts": self._parts,
+            "overdue": self._overdue,
+            "last_serial": self.last_serial,
+            "errors": self._errors.snapshot(),
+        }
+
+    def restore(self, state: Plain) -> None:
+        self._since, self._parts, self._overdue = state["since"], state["parts"], state["overdue"]
+        self.last_serial = state["last_serial"]
+        self._errors.restore(state["errors"])
+
+
+class Flow:
+    """Whether parts keep coming, and reach the end of the line."""
+
+    def __init__(self, line: Line, pause: int | None, settings: AlarmSettings) -> None:
+        self._last_stage = len(line.stages) - 1
+        usual = None if pause is None else max(pause, micros(settings.source_down_after))
+        self._longest_pause = usual if settings.silent_after is None else micros(settings.silent_after)
+        self._heard: int | None = None
+        self._silent = False
+        self._lost = Failures(1, settings)
+
+    def restart(self, arrival: int) -> None:
+        self._heard, self._silent = arrival, False
+
+    def pauses(self, groups: list[Exits | Readings], clock: int, end: int) -> list[Crossing]:
+        """`groups` are all the rows up to `clock`, and the next row's order will be `end`."""
+        if self._longest_pause is None or (self._heard is None and not groups):
+            return []
+        heard = min(int(group.arrival[0]) for group in groups) if self._heard is None else self._heard
+        self._heard = max([heard, *(int(group.arrival[-1]) for group in groups)])
+        if not self._silent and clock - heard <= self._longest_pause:
+            return []
+        order = np.concatenate([*(group.order for group in groups), [end]])
+        arrival = np.concatenate([*(group.arrival for group in groups), [clock]])[np.argsort(order)]
+        order.sort()
+        before = np.concatenate(([heard], arrival[:-1]))
+        crossings = []
+        for row in np.flatnonzero(arrival - before > self._longest_pause).tolist():
+            place = int(order[row])
+            if not self._silent:
+                crossings.append(Crossing(place, Condition("silence"), True, int(before[row]) + self._longest_pause))
+            self._silent = place == end
+            if not self._silent:
+                crossings.append(Crossing(place, Condition("silence"), False, int(arrival[row])))
+        return crossings
+
+    def losses(self, exits: list[Exits], given_up: list[GivenUp]) -> list[Crossing]:
+        if not given_up and self._lost.idle:
+            return []
+        rows = [
+            (lost.order, lost.arrival, True, lost.part)
+            for lost in given_up
+            if lost.stage == self._last_stage and not lost.reason.startswith("scrap")
+        ]
+        for group in exits:
+            if group.stage == self._last_stage:
+                passed = zip(group.order.tolist(), group.arrival.tolist(), group.part, strict=True)
+                rows += [(order, arrival, False, part) for order, arrival, part in passed]
+        if not rows:
+            return []
+        rows.sort()
+        failed = np.array([[row[2]] for row in rows])
+        return [
+            Crossing(rows[row][0], Condition("tracking"), on, rows[row][1], part=rows[row][3])
+            for row, _, on in self._lost.scan(failed, np.ones_like(failed))
+        ]
+
+    def snapshot(self) -> Plain:
+        return {"heard": self._heard, "silent": self._silent, "lost": self._lost.snapshot()}
+
+    def restore(self, state: Plain) -> None:
+        self._heard, self._silent = state["heard"], state["silent"]
+        self._lost.restore(state["lost"])

@@ -1,0 +1,1 @@
+"""Finds where a deviation began: in the pattern of the signals, and back through the network."""
