@@ -27,7 +27,9 @@ class Bands:
         stranger = np.full(len(line.quality), np.nan) if line.product else fitted["mean"]
         self.usual: Floats = np.array([*(usual.get(code, stranger) for code in codes), stranger])
         products = [*map(named.get, codes), None]
-        given = np.array([[_limits(index, product) for index in line.quality.values()] for product in products], float)
+        given = np.array(
+            [[_limits(index, product) for index in line.quality.values()] for product in products], float
+        )
         target, self.lower, self.upper = np.moveaxis(given.reshape(*self.usual.shape, 3), 2, 0)
         self.usual = np.where(np.isnan(self.usual) & ~np.isnan(target), target, self.usual)
         width = limits_for(budget, fitted[source])
@@ -36,14 +38,25 @@ class Bands:
         no_limits = np.isnan(self.lower) & np.isnan(self.upper)
         # A move towards the target, or in the better direction, is no fault.
         top = _edge(self.upper, np.fmax(self.usual, target) + width, warning, no_limits & (goals != "max"))
-        bottom = -_edge(-self.lower, width - np.fmin(self.usual, target), warning, no_limits & (goals != "min"))
+        bottom = -_edge(
+            -self.lower, width - np.fmin(self.usual, target), warning, no_limits & (goals != "min")
+        )
         margin = np.minimum(width, (top - bottom) / 2)
-        self.centre: Floats = np.clip(np.where(np.isnan(self.usual), fitted["mean"], self.usual), bottom + margin, top - margin)
+        self.centre: Floats = np.clip(
+            np.where(np.isnan(self.usual), fitted["mean"], self.usual), bottom + margin, top - margin
+        )
         self.usual = np.where(np.isnan(self.usual), self.centre, self.usual)
-        self.up, self.down = 1 / np.maximum(top - self.centre, 1e-12), 1 / np.maximum(self.centre - bottom, 1e-12)
+        self.up, self.down = (
+            1 / np.maximum(top - self.centre, 1e-12),
+            1 / np.maximum(self.centre - bottom, 1e-12),
+        )
         # The score at which each side's limit is reached.
-        self.limit_up = np.nan_to_num((self.upper - self.centre) * self.up, nan=np.inf, posinf=np.inf).clip(1.0)
-        self.limit_down = np.nan_to_num((self.centre - self.lower) * self.down, nan=np.inf, posinf=np.inf).clip(1.0)
+        self.limit_up = np.nan_to_num((self.upper - self.centre) * self.up, nan=np.inf, posinf=np.inf).clip(
+            1.0
+        )
+        self.limit_down = np.nan_to_num(
+            (self.centre - self.lower) * self.down, nan=np.inf, posinf=np.inf
+        ).clip(1.0)
 
     def rows_for(self, codes: Floats) -> Ints:
         places = self.codes.searchsorted(codes)
@@ -60,5 +73,3 @@ def _edge(limit: Floats, shifted: Floats, warning: Floats, watch_shifts: Bools) 
     """The upper end of a band."""
     with_limit = np.minimum(limit, np.fmax(limit - warning, shifted))
     return np.nan_to_num(np.where(watch_shifts, shifted, with_limit), nan=np.inf, posinf=np.inf)
-
-

@@ -43,7 +43,12 @@ class Latches:
         return {"on": self.on, "beyond": self._beyond, "inside": self._inside, "busy": self.busy}
 
     def restore(self, state: Plain) -> None:
-        self.on, self._beyond, self._inside, self.busy = state["on"], state["beyond"], state["inside"], state["busy"]
+        self.on, self._beyond, self._inside, self.busy = (
+            state["on"],
+            state["beyond"],
+            state["inside"],
+            state["busy"],
+        )
 
     def _note_busy(self) -> None:
         self.busy = bool(np.count_nonzero(self.on) or np.count_nonzero(self._beyond))

@@ -3,7 +3,9 @@
 from bisect import bisect_right
 from collections import deque
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
 
 from koopline_edge.alarms.conditions import KINDS, Condition, Crossing, between, rows_of
 from koopline_edge.alarms.monitor import Monitor
@@ -19,12 +21,12 @@ from koopline_edge.arrays import Bools, Floats, Plain
 from koopline_edge.batches import Compared, Estimated, RunChange, Tracked
 from koopline_edge.config.alarms import AlarmSettings
 from koopline_edge.config.line import Line
-from koopline_edge.estimation.estimator import Estimator
 from koopline_edge.estimation.model import Model
 from koopline_edge.events import Command, JobResult, SourceState
 from koopline_edge.outlet import Outlet
 
-import msgspec
+if TYPE_CHECKING:
+    from koopline_edge.estimation.estimator import Estimator
 
 
 class _Review(NamedTuple):
@@ -45,20 +47,24 @@ _Step = Crossing | _Review | _Unshelve
 class Alarms:
     ACTIONS = ACTIONS
 
-    def __init__(self, model: Model, line: Line, settings: AlarmSettings, estimator: Estimator, outlet: Outlet) -> None:
+    def __init__(
+        self, model: Model, line: Line, settings: AlarmSettings, estimator: "Estimator", outlet: Outlet
+    ) -> None:
         fitted = model.bundle.sections["alarms"]
         self._settings, self._last_stage = settings, len(line.stages) - 1
         self._register = Register(line, outlet)
         self._monitor = Monitor(line, fitted["process"], fitted["pause"], settings)
         self._quality_watch = QualityWatch(line, fitted["quality"], settings)
         self._process = ProcessAlarms(self._monitor, self._register, settings)
-        self._quality = QualityAlarms(model, line, estimator, self._monitor, self._register, outlet)
+        self._quality = QualityAlarms(
+            model, line, estimator.features_of, self._monitor, self._register, outlet
+        )
         self._system = SystemAlarms(line, fitted, self._register, settings)
         self._running, self._listed = True, False
         # Within a batch: the order from which each list of active alarms holds.
         self._timeline: list[tuple[int, list[str]]] = []
 
-    def process(self, estimated: Estimated) -> list[list[list[str]]]:
+    def process(self, estimated: Estimated, late: object = None) -> list[list[list[str]]]:
         """For each group of estimates, the alarms that were active at each row."""
         tracked = estimated.tracked
         self._timeline = [(-1, self._register.active)]
@@ -77,7 +83,10 @@ class Alarms:
         if len(self._timeline) == 1:
             return [[self._register.active] * len(exits.part) for exits in tracked.exits]
         starts, lists = zip(*self._timeline, strict=True)
-        return [[lists[bisect_right(starts, order) - 1] for order in exits.order.tolist()] for exits in tracked.exits]
+        return [
+            [lists[bisect_right(starts, order) - 1] for order in exits.order.tolist()]
+            for exits in tracked.exits
+        ]
 
     def handle(self, event: Command | JobResult | SourceState, order: int) -> None:
         if isinstance(event, Command):
@@ -124,7 +133,10 @@ class Alarms:
     def _timers(self, tracked: Tracked) -> list[_Step]:
         order_at = partial(_order_at, tracked)
         due = [(cause, until) for cause, until in self._register.shelves.items() if until <= tracked.clock]
-        return [*self._system.dead_sources(tracked.clock, order_at), *(_Unshelve(order_at(until), cause, until) for cause, until in due)]
+        return [
+            *self._system.dead_sources(tracked.clock, order_at),
+            *(_Unshelve(order_at(until), cause, until) for cause, until in due),
+        ]
 
     def _follow_runs(self, estimated: Estimated, passages: list[Passage], timers: list[_Step]) -> None:
         """Takes the stretches between the line's stops and starts one by one."""
@@ -144,7 +156,12 @@ class Alarms:
         if not change.running:
             self._quality_watch.forget()
             ended = self._monitor.forget(self._monitor.pattern.stage_of >= 0, sensors_too=True)
-            ended += [held for alarm in self._register.open.values() for held in alarm.holding if alarm.kind != "system"]
+            ended += [
+                held
+                for alarm in self._register.open.values()
+                for held in alarm.holding
+                if alarm.kind != "system"
+            ]
             self._end([*ended, Condition("silence")], change.order, change.time, "line stopped")
             self._note_active(change.order)
 
@@ -157,7 +174,9 @@ class Alarms:
         read_before = [gauge.last_serial for gauge in self._system.gauges]
         saved = [monitor.watches[passage.stage].snapshot() for passage in passages]
         monitor.record(passages)
-        others = timers + self._system.scan(tracked.exits, estimated.compared, tracked.given_up, tracked.clock, tracked.next_order)
+        others = timers + self._system.scan(
+            tracked.exits, estimated.compared, tracked.given_up, tracked.clock, tracked.next_order
+        )
         others += self._quality_watch.scan(estimated.scored, estimated.compared)
         crossings = monitor.scan(passages)
         if not (others or crossings or self._register.open):
@@ -186,13 +205,17 @@ class Alarms:
         rows = zip(last.order.tolist(), last.serial.tolist(), last.time.tolist(), strict=True)
         return [_Review(*row) for row in rows if row[1] % REVIEW_EVERY == 0]
 
-    def _review(self, review: _Review, read_before: list[int | None], compared: list[Compared]) -> tuple[Floats, Bools] | None:
+    def _review(
+        self, review: _Review, read_before: list[int | None], compared: list[Compared]
+    ) -> tuple[Floats, Bools] | None:
         if not self._register.of_kind("process"):
             return None
         read_up_to = list(read_before)
         for readings in (group.readings for group in compared):
             if count := int(readings.order.searchsorted(review.order)):
-                read_up_to[readings.stage] = max(read_up_to[readings.stage] or 0, int(readings.serial[:count].max()))
+                read_up_to[readings.stage] = max(
+                    read_up_to[readings.stage] or 0, int(readings.serial[:count].max())
+                )
         normal = self._process.review(review.order, review.serial, read_up_to)
         self._note_active(review.order)
         return normal
@@ -206,7 +229,11 @@ class Alarms:
         if isinstance(step, _Unshelve):
             return_from_shelf(self._register, step.cause, step.order, step.time)
         elif isinstance(step, Crossing) and step.on:
-            keepers = {"quality": self._quality.begin, "process": self._process.begin, "system": self._system.begin}
+            keepers = {
+                "quality": self._quality.begin,
+                "process": self._process.begin,
+                "system": self._system.begin,
+            }
             keepers[KINDS[step.condition.what]](step)
         elif isinstance(step, Crossing):
             self._end([step.condition], step.order, step.time)
@@ -249,7 +276,10 @@ def _passages(passages: list[Passage], start: int, end: int) -> list[Passage]:
 def _stretch(estimated: Estimated, start: int, end: int, clock: int) -> Estimated:
     scored = [rows_of(group, between(group.exits.order, start, end)) for group in estimated.scored]
     compared = [rows_of(group, between(group.readings.order, start, end)) for group in estimated.compared]
-    scored, compared = [group for group in scored if group.exits.part], [group for group in compared if group.readings.part]
+    scored, compared = (
+        [group for group in scored if group.exits.part],
+        [group for group in compared if group.readings.part],
+    )
     tracked = msgspec.structs.replace(
         estimated.tracked,
         exits=[group.exits for group in scored],

@@ -21,7 +21,8 @@ class Monitor:
         self.pattern = pattern = Pattern(line, fitted["pattern"])
         self._usual_evidence = fitted["usual_evidence"]
         self.watches = [
-            SignalWatch(pattern, stage, channels, pause, settings) for stage, channels in enumerate(fitted["channels"])
+            SignalWatch(pattern, stage, channels, pause, settings)
+            for stage, channels in enumerate(fitted["channels"])
         ]
         self._trails = [Trail(PARTS) for _ in line.stages]
         self._signals = Carrier(line)
@@ -68,7 +69,13 @@ class Monitor:
 
     def causes(self, rows: Passage, known: list[int], stuck: list[int]) -> list[Cause]:
         end = rows.signals.shape[1]
-        return self._origins.rank(self.standard(rows), rows.stage, [signal for signal in known if signal < end], stuck) if end else []
+        return (
+            self._origins.rank(
+                self.standard(rows), rows.stage, [signal for signal in known if signal < end], stuck
+            )
+            if end
+            else []
+        )
 
     def finding(self, causes: list[Cause], rows: Passage) -> Finding:
         if not causes:
@@ -105,7 +112,11 @@ class Monitor:
         first = int(self.pattern.stage_of[signals].min(initial=len(self.watches)))
         for trail in self._trails[first:] if sensors_too else ():
             trail.restore({})
-        return [ended for watch in self.watches[first:] for ended in watch.forget(signals, sensors_too=sensors_too)]
+        return [
+            ended
+            for watch in self.watches[first:]
+            for ended in watch.forget(signals, sensors_too=sensors_too)
+        ]
 
     def snapshot(self) -> Plain:
         return {
@@ -117,8 +128,12 @@ class Monitor:
 
     def restore(self, state: Plain) -> None:
         self.accept(state["accepted"])
-        for watch, trail, watched, trailed in zip(self.watches, self._trails, state["watches"], state["trails"], strict=True):
+        for watch, trail, watched, trailed in zip(
+            self.watches, self._trails, state["watches"], state["trails"], strict=True
+        ):
             watch.restore(watched)
             trail.restore(trailed)
-        for carrier, carried in zip(filter(None, (self._signals, self._setpoints)), state["carried"], strict=True):
+        for carrier, carried in zip(
+            filter(None, (self._signals, self._setpoints)), state["carried"], strict=True
+        ):
             carrier.restore(carried)

@@ -47,11 +47,16 @@ def note_changes(plan: Plan, monitor: Monitor, rows: Passage, lead: Cause | None
     commanded, strayed = np.zeros(end, bool), np.zeros(end, bool)
     if rows.setpoints is not None:
         commanded = np.abs(rows.setpoints[-1] - rows.setpoints[-_LOOKBACK:][0]) > 0
-        strayed = ~commanded & (np.abs(recent[-1] - rows.setpoints[-1]) > np.abs(now) * habits.scale[:end] / 2)
+        strayed = ~commanded & (
+            np.abs(recent[-1] - rows.setpoints[-1]) > np.abs(now) * habits.scale[:end] / 2
+        )
     # Where changes are routine the model knows what follows them, and an alarm just after one is a coincidence.
     matters = leads | ~habits.routine[:end] | _unfamiliar(monitor, rows, now)
     changed = can_be_set & ~strayed & (((moved | commanded) & matters) | (leads & habits.stepwise[:end]))
-    plan.changes = {**{signal: float(now[signal]) for signal in np.flatnonzero(changed).tolist()}, **plan.changes}
+    plan.changes = {
+        **{signal: float(now[signal]) for signal in np.flatnonzero(changed).tolist()},
+        **plan.changes,
+    }
     plan.expected |= bool((changed & commanded).any())
     if lead:
         plan.crept = lead.signal if (leads & is_control & ~strayed).any() else None
@@ -65,7 +70,11 @@ def drop_disguised(plan: Plan, monitor: Monitor, rows: Passage, causes: list[Cau
     plan.changes = {
         signal: then
         for signal, then in plan.changes.items()
-        if habits.held[signal] or (signal not in faulty and (habits.stepwise[signal] or plan.expected or abs(now[signal] - then) < abs(then) / 4))
+        if habits.held[signal]
+        or (
+            signal not in faulty
+            and (habits.stepwise[signal] or plan.expected or abs(now[signal] - then) < abs(then) / 4)
+        )
     }
 
 
@@ -80,9 +89,14 @@ def next_normal(plan: Plan, monitor: Monitor, rows: Passage, parts: int) -> tupl
     residuals = np.where(pattern.habits.stepwise, residuals[-1], residuals.mean(axis=0))
     changed = np.isin(np.arange(len(residuals)), list(plan.changes))
     if plan.changes:
-        follows = (pattern.roles == "state") | ((pattern.roles == "noise") & pattern.categorical[changed].any())
+        follows = (pattern.roles == "state") | (
+            (pattern.roles == "noise") & pattern.categorical[changed].any()
+        )
         afresh = changed | (follows & (pattern.stage_of >= pattern.stage_of[changed].min()))
-    elif plan.crept is not None and not (_scores(monitor, residuals - monitor.accepted)[pattern.roles != "control"] > 1).any():
+    elif (
+        plan.crept is not None
+        and not (_scores(monitor, residuals - monitor.accepted)[pattern.roles != "control"] > 1).any()
+    ):
         afresh = np.arange(len(residuals)) == plan.crept
     else:
         return None
@@ -96,7 +110,9 @@ def next_normal(plan: Plan, monitor: Monitor, rows: Passage, parts: int) -> tupl
 
 def _unfamiliar(monitor: Monitor, rows: Passage, now: Floats) -> Bools:
     pattern, end = monitor.pattern, len(now)
-    unfamiliar: Bools = (np.abs(now) > pattern.habits.reach[:end]) | (monitor.accepted[:end] != 0) | pattern.categorical[:end]
+    unfamiliar: Bools = (
+        (np.abs(now) > pattern.habits.reach[:end]) | (monitor.accepted[:end] != 0) | pattern.categorical[:end]
+    )
     for effects in pattern.effects:
         if effects.column < end:
             unfamiliar[effects.column] = rows.signals[-1, effects.column] not in effects.codes

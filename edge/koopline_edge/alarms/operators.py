@@ -25,7 +25,9 @@ def obey(command: Command, order: int, register: Register, settings: AlarmSettin
     if change is Change.SHELVED:
         seconds, longest = command.arguments.get("seconds"), settings.longest_shelve
         if not isinstance(seconds, int | float) or not 0 < seconds <= longest:
-            raise UserError(f"Shelve an alarm for more than 0 s and at most {longest:g} s (alarms.longest_shelve).")
+            raise UserError(
+                f"Shelve an alarm for more than 0 s and at most {longest:g} s (alarms.longest_shelve)."
+            )
         alarm.shelf = alarm.cause
         register.shelves[alarm.cause] = command.arrival + micros(seconds)
     register.change(alarm, change, order, command.arrival, command.user)

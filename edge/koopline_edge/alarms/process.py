@@ -27,7 +27,9 @@ _MIN_GAP = 20
 class SignalWatch:
     """Arrays are replaced and never changed in place, so a snapshot stays as it was taken."""
 
-    def __init__(self, pattern: Pattern, stage: int, fitted: Plain, pause: int | None, settings: AlarmSettings) -> None:
+    def __init__(
+        self, pattern: Pattern, stage: int, fitted: Plain, pause: int | None, settings: AlarmSettings
+    ) -> None:
         """After a `pause` in time, a part is not expected to resemble the one before."""
         self._pattern, self._pause = pattern, pause
         self._own = own = pattern.line.signal_columns[stage]
@@ -49,7 +51,9 @@ class SignalWatch:
             *(Condition("pattern", stage, column) for column in (*columns, -1)),
             *(Condition(what, stage, column) for what in ("stuck", "missing") for column in columns),
         ]
-        self._latches = Latches(len(self._conditions), settings.on_delay, settings.off_delay, settings.deadband)
+        self._latches = Latches(
+            len(self._conditions), settings.on_delay, settings.off_delay, settings.deadband
+        )
         self._signals: Floats = np.full(own.stop, np.nan)
         self._residuals: Floats = np.full(channels.signals, np.nan)
         self._time, self._jumped = 0, False
@@ -124,7 +128,11 @@ class SignalWatch:
         }
 
     def restore(self, state: Plain) -> None:
-        self._signals, self._residuals, self.smoothed = state["signals"], state["residuals"], state["smoothed"]
+        self._signals, self._residuals, self.smoothed = (
+            state["signals"],
+            state["residuals"],
+            state["smoothed"],
+        )
         self._time, self._jumped = state["time"], state["jumped"]
         self._repeats, self._gaps = state["repeats"], state["gaps"]
         self._latches.restore(state["latches"])

@@ -38,7 +38,14 @@ class ProcessAlarms:
         rows = self._monitor.recent(condition.stage, crossing.order)
         assert rows is not None
         stuck = [condition.column] if condition.what == "stuck" else []
-        alarm = next((alarm for alarm in alarms if self._lead(alarm) == condition.column or same_upset(alarm, crossing)), None)
+        alarm = next(
+            (
+                alarm
+                for alarm in alarms
+                if self._lead(alarm) == condition.column or same_upset(alarm, crossing)
+            ),
+            None,
+        )
         if alarm is None:
             causes = self._monitor.causes(rows, self._leads(alarms), stuck)
             alarm = None if stuck else self._explaining(alarms, causes, crossing)
@@ -69,7 +76,11 @@ class ProcessAlarms:
 
     def snapshot(self) -> Plain:
         plans = {name: plan for name, plan in self._plans.items() if name in self._register.open}
-        return {"plans": msgspec.to_builtins(plans, str_keys=True), "settling": self._settling, "settled_at": self._settled_at}
+        return {
+            "plans": msgspec.to_builtins(plans, str_keys=True),
+            "settling": self._settling,
+            "settled_at": self._settled_at,
+        }
 
     def restore(self, state: Plain) -> None:
         self._plans = msgspec.convert(state["plans"], dict[str, Plan], str_keys=True)
@@ -79,7 +90,11 @@ class ProcessAlarms:
         alarm = self._register.start("process", crossing)
         plan = self._plans[alarm.id] = Plan(crossing.serial)
         note_changes(plan, self._monitor, rows, causes[0] if causes else None)
-        plan.expected |= crossing.serial < self._settled_at and bool(causes) and causes[0].signal in plan.changes.keys() & self._settling
+        plan.expected |= (
+            crossing.serial < self._settled_at
+            and bool(causes)
+            and causes[0].signal in plan.changes.keys() & self._settling
+        )
         self._describe(alarm, rows, causes)
         if not plan.expected or crossing.condition.what == "stuck":
             self._announce(alarm, crossing.order, crossing.time)
@@ -118,13 +133,21 @@ class ProcessAlarms:
         if is_other or (was_planned and not plan.changes):
             self._revise(alarm, rows, causes)
 
-    def _ripe(self, alarm: Alarm, alarms: list[Alarm], order: int, serial: int, read_up_to: list[int | None]) -> tuple[Floats, Bools] | None:
+    def _ripe(
+        self, alarm: Alarm, alarms: list[Alarm], order: int, serial: int, read_up_to: list[int | None]
+    ) -> tuple[Floats, Bools] | None:
         plan = self._plans[alarm.id]
         settling = serial < self._settled_at and plan.changes.keys() <= {*self._settling}
         wait = _SECOND_LOOK if settling and plan.expected else self._wait
-        if not plan.looked_again or serial - plan.good_since < wait or not (plan.changes or plan.crept is not None):
+        if (
+            not plan.looked_again
+            or serial - plan.good_since < wait
+            or not (plan.changes or plan.crept is not None)
+        ):
             return None
-        first = min(self._pattern.stage_of[signal] for signal in (*plan.changes, plan.crept) if signal is not None)
+        first = min(
+            self._pattern.stage_of[signal] for signal in (*plan.changes, plan.crept) if signal is not None
+        )
         # Estimates cannot vouch for a change that the model has never seen. Where a gauge reports, it must agree.
         if any(latest is not None and latest < plan.good_since + wait // 2 for latest in read_up_to[first:]):
             return None
@@ -144,7 +167,9 @@ class ProcessAlarms:
     def _explaining(self, alarms: list[Alarm], causes: list[Cause], crossing: Crossing) -> Alarm | None:
         """The open alarm whose fault accounts for a new crossing. `causes` are those left once theirs are taken off."""
         leads = [(alarm, lead) for alarm in alarms if (lead := self._lead(alarm)) is not None]
-        reached = [(alarm, lead) for alarm, lead in leads if self._pattern.stage_of[lead] <= crossing.condition.stage]
+        reached = [
+            (alarm, lead) for alarm, lead in leads if self._pattern.stage_of[lead] <= crossing.condition.stage
+        ]
         if not reached:
             return None
         if not causes or causes[0].evidence < 1.5 * CHANCE_EVIDENCE:

@@ -27,11 +27,15 @@ def reading_weights(parts_per_reading: Floats) -> Floats:
 class _BandWatch:
     """One stream of values, such as a stage's estimates and forecasts."""
 
-    def __init__(self, source: str, stage: int, columns: slice, bands: Bands, weights: Floats, settings: AlarmSettings) -> None:
+    def __init__(
+        self, source: str, stage: int, columns: slice, bands: Bands, weights: Floats, settings: AlarmSettings
+    ) -> None:
         self._bands, self._columns, self._weights = bands, columns, weights
         self._tables = [table[:, columns] for table in (bands.centre, bands.up, bands.down)]
         indices = range(columns.start, columns.stop)
-        self._conditions = [Condition(f"{source} {edge}", stage, index) for edge in ("band", "limit") for index in indices]
+        self._conditions = [
+            Condition(f"{source} {edge}", stage, index) for edge in ("band", "limit") for index in indices
+        ]
         alone = np.tile(weights > WEIGHT, 2)
         delays = np.where(alone, 1, settings.on_delay), np.where(alone, 1, settings.off_delay)
         self.latches = Latches(len(self._conditions), *delays, settings.deadband)
@@ -58,7 +62,10 @@ class _BandWatch:
         # Scores are capped, so a limit far beyond the band could otherwise never be reached.
         limit = np.where(limit < np.inf, np.minimum(limit, 0.9 * _MAX_SCORE), limit)
         changes = self.latches.update(np.concatenate((size, size / limit), axis=1))
-        return [(row, place, on, 1 if smoothed[row, place % len(self._weights)] > 0 else -1) for row, place, on in changes]
+        return [
+            (row, place, on, 1 if smoothed[row, place % len(self._weights)] > 0 else -1)
+            for row, place, on in changes
+        ]
 
     def crossings(self, group: Scored | Compared, products: Ints | int) -> list[Crossing]:
         rows = group.exits if isinstance(group, Scored) else group.readings
@@ -66,7 +73,10 @@ class _BandWatch:
         crossings = []
         for row, place, on, side in self.scan(values, products, gapped=isinstance(group, Compared)):
             condition = self._conditions[place]
-            cell, column = (products if isinstance(products, int) else products[row], condition.column), place % len(self._weights)
+            cell, column = (
+                (products if isinstance(products, int) else products[row], condition.column),
+                place % len(self._weights),
+            )
             limit = float((self._bands.upper if side > 0 else self._bands.lower)[cell])
             crossings.append(
                 Crossing(
@@ -95,10 +105,14 @@ class QualityWatch:
         self._estimates, self._readings = [], []
         for stage, own in enumerate(line.quality_columns):
             onward = slice(own.start, total)
-            self._estimates.append(_BandWatch("estimate", stage, onward, estimated, np.full(total - own.start, WEIGHT), settings))
+            self._estimates.append(
+                _BandWatch("estimate", stage, onward, estimated, np.full(total - own.start, WEIGHT), settings)
+            )
             self._readings.append(_BandWatch("reading", stage, own, read, weights[own], settings))
         homes = [(number, list(stage.signals)) for number, stage in enumerate(line.stages)]
-        self._home = next(((number, names.index(line.product)) for number, names in homes if line.product in names), None)
+        self._home = next(
+            ((number, names.index(line.product)) for number, names in homes if line.product in names), None
+        )
         self._products = PartWindow((), np.float64)
 
     def note_products(self, scored: list[Scored]) -> None:
@@ -126,7 +140,10 @@ class QualityWatch:
             watch.latches.release(np.ones(len(watch.latches.on), bool))
 
     def snapshot(self) -> Plain:
-        watches = [{"smoothed": watch.smoothed, "latches": watch.latches.snapshot()} for watch in (*self._estimates, *self._readings)]
+        watches = [
+            {"smoothed": watch.smoothed, "latches": watch.latches.snapshot()}
+            for watch in (*self._estimates, *self._readings)
+        ]
         return {"watches": watches, "products": self._products.snapshot()}
 
     def restore(self, state: Plain) -> None:

@@ -1,5 +1,6 @@
 """Traces quality that is going wrong, and gathers the indices with one cause into one alarm."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 
 import msgspec
@@ -11,12 +12,11 @@ from koopline_edge.alarms.monitor import Monitor
 from koopline_edge.alarms.register import Alarm, Register, join, same_upset
 from koopline_edge.alarms.states import Change, State
 from koopline_edge.alarms.wording import quality_text
-from koopline_edge.arrays import Plain
+from koopline_edge.arrays import Floats, Ints, Plain
 from koopline_edge.backtrace.findings import Finding
 from koopline_edge.backtrace.origins import CHANCE_EVIDENCE
 from koopline_edge.backtrace.quality import Tracer
 from koopline_edge.config.line import Line
-from koopline_edge.estimation.estimator import Estimator
 from koopline_edge.estimation.model import Model
 from koopline_edge.outlet import Job, Outlet
 
@@ -24,8 +24,16 @@ OWNER = "alarms"
 
 
 class QualityAlarms:
-    def __init__(self, model: Model, line: Line, estimator: Estimator, monitor: Monitor, register: Register, outlet: Outlet) -> None:
-        self._model, self._line, self._estimator = model, line, estimator
+    def __init__(
+        self,
+        model: Model,
+        line: Line,
+        features_of: Callable[[int, Ints], Floats],
+        monitor: Monitor,
+        register: Register,
+        outlet: Outlet,
+    ) -> None:
+        self._model, self._line, self._features_of = model, line, features_of
         self._monitor, self._register, self._outlet = monitor, register, outlet
         # The frozen inputs of the traces that are awaited, by alarm.
         self.awaited: dict[str, Plain] = {}
@@ -36,7 +44,9 @@ class QualityAlarms:
 
     def begin(self, crossing: Crossing) -> None:
         alarms = self._register.of_kind("quality")
-        same_index = [alarm for alarm in alarms if any(seen.column == crossing.condition.column for seen in alarm.seen)]
+        same_index = [
+            alarm for alarm in alarms if any(seen.column == crossing.condition.column for seen in alarm.seen)
+        ]
         if related := same_index or [alarm for alarm in alarms if same_upset(alarm, crossing)]:
             join(related[0], crossing)
             self._escalate(related[0], crossing, crossing.order)
@@ -54,10 +64,14 @@ class QualityAlarms:
             return
         alarm = self._register.open[key]
         alarm.finding = msgspec.convert(result, Finding) if result else Finding()
-        alarm.cause = f"quality {alarm.finding.origin} {[suspect.signal for suspect in alarm.finding.suspects[:1]]}"
+        alarm.cause = (
+            f"quality {alarm.finding.origin} {[suspect.signal for suspect in alarm.finding.suspects[:1]]}"
+        )
         alarm.text = quality_text(self._line, alarm.crossing, alarm.finding)
         time = alarm.crossing.time
-        if twin := next((other for other in self._register.of_kind("quality") if _same_cause(other, alarm)), None):
+        if twin := next(
+            (other for other in self._register.of_kind("quality") if _same_cause(other, alarm)), None
+        ):
             twin.holding += alarm.holding
             twin.seen += alarm.seen
             self._register.change(alarm, Change.CLEARED, order, time)
@@ -81,12 +95,14 @@ class QualityAlarms:
     def _priority(self, crossing: Crossing) -> Priority:
         """High once parts are being made out of limits, and medium while there is still time."""
         what, stage, index = crossing.condition
-        return "high" if what.endswith("limit") and index < self._line.quality_columns[stage].stop else "medium"
+        return (
+            "high" if what.endswith("limit") and index < self._line.quality_columns[stage].stop else "medium"
+        )
 
     def _request(self, crossing: Crossing) -> Plain:
         """Empty for a part so old that its features are forgotten."""
         what, reached, index = crossing.condition
-        features = [self._estimator.features_of(stage, np.array([crossing.serial]))[0] for stage in range(reached + 1)]
+        features = [self._features_of(stage, np.array([crossing.serial]))[0] for stage in range(reached + 1)]
         if any(np.isnan(own).any() for own in features):
             return {}
         fault = None

@@ -43,7 +43,11 @@ class Alarm(Struct):
 
 class Register:
     def __init__(self, line: Line, outlet: Outlet) -> None:
-        self._stages, self._indices, self._outlet = [stage.name for stage in line.stages], list(line.quality), outlet
+        self._stages, self._indices, self._outlet = (
+            [stage.name for stage in line.stages],
+            list(line.quality),
+            outlet,
+        )
         self.open: dict[str, Alarm] = {}
         # Replaced and never changed, since estimates share it.
         self.active: list[str] = []
@@ -56,7 +60,9 @@ class Register:
         self._alarm_count += 1
         conditions = [crossing.condition]
         alarm_id = f"{self._outlet.run}-a{self._alarm_count}"
-        self.open[alarm_id] = Alarm(alarm_id, kind, crossing, crossing.time, conditions, [*conditions], crossing.serial)
+        self.open[alarm_id] = Alarm(
+            alarm_id, kind, crossing, crossing.time, conditions, [*conditions], crossing.serial
+        )
         return self.open[alarm_id]
 
     def of_kind(self, kind: Kind) -> list[Alarm]:
@@ -67,7 +73,9 @@ class Register:
         for alarm in (*self.open.values(), *self._returned.values()):
             if alarm.state is not State.SUPPRESSED and alarm_id in (alarm.id, alarm.id.rpartition("-")[2]):
                 return alarm
-        raise UserError(f"There is no alarm {alarm_id!r} to attend to. Active now: {', '.join(self.active) or 'none'}.")
+        raise UserError(
+            f"There is no alarm {alarm_id!r} to attend to. Active now: {', '.join(self.active) or 'none'}."
+        )
 
     def change(self, alarm: Alarm, change: Change, order: int, time: int, by: str | None = None) -> None:
         before = alarm.state
@@ -106,9 +114,14 @@ class Register:
 
     def restore(self, state: Plain) -> None:
         self.open, self._returned = (
-            {alarm.id: alarm for alarm in msgspec.convert(state[key], list[Alarm])} for key in ("open", "returned")
+            {alarm.id: alarm for alarm in msgspec.convert(state[key], list[Alarm])}
+            for key in ("open", "returned")
         )
-        self.shelves, self._alarm_count, self._message_count = dict(state["shelves"]), state["alarms"], state["messages"]
+        self.shelves, self._alarm_count, self._message_count = (
+            dict(state["shelves"]),
+            state["alarms"],
+            state["messages"],
+        )
         self._note_active()
 
     def _note_active(self) -> None:
@@ -118,7 +131,9 @@ class Register:
         self._message_count += 1
         return f"{self._outlet.run}-m{self._message_count}"
 
-    def _message(self, alarm: Alarm, before: State, change: Change, time: int, by: str | None) -> AlarmMessage:
+    def _message(
+        self, alarm: Alarm, before: State, change: Change, time: int, by: str | None
+    ) -> AlarmMessage:
         cleared = change is Change.CLEARED
         standing = before if cleared else alarm.state
         until = self.shelves.get(alarm.shelf) if standing is State.SHELVED else None

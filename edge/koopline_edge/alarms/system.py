@@ -73,7 +73,9 @@ class Gauge:
             error = np.abs(read.values - compared.value)
             for row, column, on in self._errors.scan(error > self._tolerance, error >= 0):
                 condition = Condition("accuracy", self._stage, self._first_index + column)
-                crossings.append(Crossing(int(read.order[row]), condition, on, int(read.arrival[row]), part=read.part[row]))
+                crossings.append(
+                    Crossing(int(read.order[row]), condition, on, int(read.arrival[row]), part=read.part[row])
+                )
         return crossings
 
     def _waits(self, exits: Exits | None, readings: Readings | None) -> list[Crossing]:
@@ -149,7 +151,9 @@ class Flow:
         for row in np.flatnonzero(arrival - before > self._longest_pause).tolist():
             place = int(order[row])
             if not self._silent:
-                crossings.append(Crossing(place, Condition("silence"), True, int(before[row]) + self._longest_pause))
+                crossings.append(
+                    Crossing(place, Condition("silence"), True, int(before[row]) + self._longest_pause)
+                )
             self._silent = place == end
             if not self._silent:
                 crossings.append(Crossing(place, Condition("silence"), False, int(arrival[row])))

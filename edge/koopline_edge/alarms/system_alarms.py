@@ -29,7 +29,9 @@ class SystemAlarms:
         # When each source that is down will have been so for too long.
         self._deadlines: dict[str, int] = {}
 
-    def scan(self, exits: list[Exits], compared: list[Compared], given_up: list[GivenUp], clock: int, end: int) -> list[Crossing]:
+    def scan(
+        self, exits: list[Exits], compared: list[Compared], given_up: list[GivenUp], clock: int, end: int
+    ) -> list[Crossing]:
         crossings = self._flow.pauses([*exits, *(group.readings for group in compared)], clock, end)
         crossings += self._flow.losses(exits, given_up)
         read = {group.readings.stage: group for group in compared}
@@ -64,14 +66,21 @@ class SystemAlarms:
         due = [(source, deadline) for source, deadline in self._deadlines.items() if deadline <= clock]
         for source, _ in due:
             del self._deadlines[source]
-        return [Crossing(order_at(deadline), Condition("source", column=self._sources.index(source)), True, deadline) for source, deadline in due]
+        return [
+            Crossing(
+                order_at(deadline), Condition("source", column=self._sources.index(source)), True, deadline
+            )
+            for source, deadline in due
+        ]
 
     def begin(self, crossing: Crossing) -> None:
         what, stage, column = crossing.condition
         for alarm in self._register.of_kind("system"):
             first = alarm.crossing.condition
             # A dead source explains whatever else stops arriving, and one gauge's indices fail together.
-            if what != "source" and (first[:2] == (what, stage) or (first.what == "source" and what in ("silence", "missing"))):
+            if what != "source" and (
+                first[:2] == (what, stage) or (first.what == "source" and what in ("silence", "missing"))
+            ):
                 join(alarm, crossing)
                 return
         alarm = self._register.start("system", crossing)

@@ -53,7 +53,9 @@ def system_text(line: Line, crossing: Crossing, source: str) -> str:
     if what == "source":
         return f"The source {source} is down, so its tags are unknown."
     if what == "silence":
-        doubt = "though it is said to be running" if line.running else "so it has stopped or its source is dead"
+        doubt = (
+            "though it is said to be running" if line.running else "so it has stopped or its source is dead"
+        )
         return f"Nothing is arriving from the line, {doubt}."
     if what == "overdue":
         return f"Readings at {where} are overdue, so its estimates go uncorrected. Check the gauge."
@@ -91,6 +93,8 @@ def _pair(value: float | str | None, other: float | str | None, unit: str | None
     def written(number: float | str | None) -> str:
         if not isinstance(number, float):
             return number or "unknown"
-        return (f"{number:g}" if decimals is None else f"{number:.{decimals}f}") + (f" {unit}" if unit else "")
+        return (f"{number:g}" if decimals is None else f"{number:.{decimals}f}") + (
+            f" {unit}" if unit else ""
+        )
 
     return written(value), written(other)

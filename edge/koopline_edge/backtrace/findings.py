@@ -32,9 +32,15 @@ def finding_of(ranked: list[Suspect]) -> Finding:
     stages: dict[str, float] = {}
     for suspect in ranked:
         stages[suspect.stage] = stages.get(suspect.stage, 0.0) + suspect.share
-    named = [suspect for place, suspect in enumerate(ranked[:_MOST]) if place < _FEWEST or suspect.share >= _MIN_SHARE]
+    named = [
+        suspect
+        for place, suspect in enumerate(ranked[:_MOST])
+        if place < _FEWEST or suspect.share >= _MIN_SHARE
+    ]
     shares = {stage: round(share, 3) for stage, share in sorted(stages.items(), key=lambda item: -item[1])}
-    return Finding(named[0].stage if named else None, {stage: share for stage, share in shares.items() if share}, named)
+    return Finding(
+        named[0].stage if named else None, {stage: share for stage, share in shares.items() if share}, named
+    )
 
 
 def shown(value: float) -> float | None:

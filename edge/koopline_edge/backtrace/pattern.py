@@ -85,7 +85,9 @@ class Pattern:
         # For each signal, those that have always moved with it.
         self.twins: list[list[int]] = fitted["twins"]
         self.names = list(line.signals)
-        self.stage_of = np.array([number for number, stage in enumerate(line.stages) for _ in stage.signals], int)
+        self.stage_of = np.array(
+            [number for number, stage in enumerate(line.stages) for _ in stage.signals], int
+        )
         self.roles = np.array([signal.role for signal in line.signals.values()], str)
         self.categorical = np.array([signal.categorical for signal in line.signals.values()], bool)
         self._gain = ~self.categorical / self.habits.scale

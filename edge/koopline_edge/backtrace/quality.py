@@ -87,16 +87,25 @@ class Tracer:
         departure[:, known.shape[1] :] = 0.0
         deviation = departure @ effects
         progress, mover = _staircase(len(reference))
-        followed = (progress[:, None] * departure).reshape(len(progress) * len(part), len(reference)) @ effects
-        paths = np.concatenate([followed.reshape(len(progress), *part.shape), progress[:, None] * deviation]) + reference
+        followed = (progress[:, None] * departure).reshape(
+            len(progress) * len(part), len(reference)
+        ) @ effects
+        paths = (
+            np.concatenate([followed.reshape(len(progress), *part.shape), progress[:, None] * deviation])
+            + reference
+        )
         labels = np.flatnonzero(self._usual.categorical)
         halfway = np.tile(progress[:, None, labels] >= 0.5, (2, 1, 1))
         paths[:, :, labels] = np.where(halfway, part[:, labels], reference[labels])
-        estimates = self._model.network.run_line([paths[:, :, own] for own in self._line.signal_columns]).astype(float)
+        estimates = self._model.network.run_line(
+            [paths[:, :, own] for own in self._line.signal_columns]
+        ).astype(float)
         began, acts = (mover.T @ np.diff(path, axis=0) for path in np.split(estimates, 2))
         return Walk(began, acts, estimates[-1], estimates[0], reference + deviation[0], departure[0])
 
-    def trace(self, walk: Walk, index: int, estimate: float, reading: float | None = None, fault: int | None = None) -> Trace:
+    def trace(
+        self, walk: Walk, index: int, estimate: float, reading: float | None = None, fault: int | None = None
+    ) -> Trace:
         """`estimate` is as published. `fault` is a signal that is known to have broken its pattern."""
         value = estimate if reading is None else reading
         deviation = value - float(walk.usual[index])
@@ -106,7 +115,10 @@ class Tracer:
             list(self._line.quality)[index],
             float(walk.usual[index]),
             deviation,
-            {stage.name: Contribution(float(began[own].sum()), float(acts[own].sum())) for stage, own in stages},
+            {
+                stage.name: Contribution(float(began[own].sum()), float(acts[own].sum()))
+                for stage, own in stages
+            },
             dict(zip(self._names, map(Contribution, began.tolist(), acts.tolist()), strict=True)),
             estimate - float(walk.estimate[index]),
             value - estimate,
@@ -120,7 +132,11 @@ class Tracer:
         if fault is not None and shares[fault] > _FAULT_SHARE:
             blame[fault] = max(shares[fault], 2 * blame.max())
         elif not blame.any() or (shares.sum() < _MOST and min(blame.sum(), shares.sum()) < _ODD_SHARE):
-            home = next(stage for stage, own in zip(self._line.stages, self._line.quality_columns, strict=True) if index < own.stop)
+            home = next(
+                stage
+                for stage, own in zip(self._line.stages, self._line.quality_columns, strict=True)
+                if index < own.stop
+            )
             return Finding(home.name)
         ranked = [signal for signal in np.argsort(-blame, kind="stable").tolist() if blame[signal] > 0]
         return finding_of([self._suspect(walk, signal, blame[signal] / blame.sum()) for signal in ranked])

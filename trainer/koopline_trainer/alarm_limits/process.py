@@ -25,7 +25,12 @@ _TWIN_CORRELATION = 0.998
 def fit_process(line: Line, signals: Floats, after_break: Bools, share: float) -> Plain:
     """`signals` has a row for each part, in order. The limits use `share` of the false-alarm budget."""
     habits = fit_habits(line, signals)
-    fitted: Plain = {"habits": habits, "effects": fit_effects(line, signals, habits), "stages": [], "twins": []}
+    fitted: Plain = {
+        "habits": habits,
+        "effects": fit_effects(line, signals, habits),
+        "stages": [],
+        "twins": [],
+    }
     standard = Pattern(line, fitted).standard(signals)
     jumps = np.abs(np.diff(signals, axis=0, prepend=signals[:1])) > habits["jump"] * habits["scale"]
     kept = ~first_of_jumps(jumps.any(axis=1), False)
@@ -62,7 +67,9 @@ def _filled(standard: Floats) -> Floats:
 
 def _twins(filled: Floats) -> list[list[int]]:
     products = filled.T @ filled
-    alike = np.abs(products) > _TWIN_CORRELATION * np.sqrt(np.outer(np.diag(products), np.diag(products))) + 1e-9
+    alike = (
+        np.abs(products) > _TWIN_CORRELATION * np.sqrt(np.outer(np.diag(products), np.diag(products))) + 1e-9
+    )
     np.fill_diagonal(alike, False)
     return [np.flatnonzero(row).tolist() for row in alike]
 
@@ -71,7 +78,9 @@ def _channels(pattern: Pattern, standard: Floats, after_break: Bools) -> Floats:
     columns = []
     for stage, own in enumerate(pattern.line.signal_columns):
         channels = Channels(pattern, stage)
-        columns.append(channels.compute(standard[:, : own.stop], np.full(channels.signals, np.nan), after_break)[0])
+        columns.append(
+            channels.compute(standard[:, : own.stop], np.full(channels.signals, np.nan), after_break)[0]
+        )
     return np.hstack(columns)
 
 

@@ -44,7 +44,8 @@ def fit_quality(parts: Parts, held_out: Floats, share: float) -> Plain:
         "error": error,
         "parts_per_reading": parts_per_reading,
         "reading_widths": least + _widths(away, reading_weights(parts_per_reading), share),
-        "estimate_widths": least + np.maximum(_widths(away, steady, share), _widths(held_out - usual, steady, share)),
+        "estimate_widths": least
+        + np.maximum(_widths(away, steady, share), _widths(held_out - usual, steady, share)),
     }
 
 

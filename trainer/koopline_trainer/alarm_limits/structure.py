@@ -55,7 +55,9 @@ def _structure(signals: Floats, own: slice, is_state: Bools, like: Floats | None
     may_cause = (~is_state | (np.arange(own.stop) < own.start))[first:]
     for row in np.flatnonzero(is_state[own]):
         target = own.start + row - first
-        causes = [] if like is None else [cause for cause in np.flatnonzero(like[row, first:]) if cause != target]
+        causes = (
+            [] if like is None else [cause for cause in np.flatnonzero(like[row, first:]) if cause != target]
+        )
         structure[row, first:] = _explain(products, target, may_cause & (like is None), causes)
     return structure
 
@@ -108,7 +110,9 @@ def _precision(rows: Floats, related: Bools | np.bool_) -> Floats:
 
     def misfit(shrinkage: float) -> float:
         fits = [(shrunk(whole - third, shrinkage), 3 * third) for third in thirds]
-        return float(sum(np.linalg.slogdet(fit)[1] + np.trace(np.linalg.solve(fit, rest)) for fit, rest in fits))
+        return float(
+            sum(np.linalg.slogdet(fit)[1] + np.trace(np.linalg.solve(fit, rest)) for fit, rest in fits)
+        )
 
     precision: Floats = np.linalg.inv(shrunk(whole, min(_SHRINKAGES, key=misfit))) / np.outer(spread, spread)
     return precision
