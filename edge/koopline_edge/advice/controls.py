@@ -46,7 +46,8 @@ class Controls:
         return np.ceil(low / grid - _SLACK) * grid, np.floor(high / grid + _SLACK) * grid
 
     def rounded(self, setpoints: Floats) -> Floats:
-        return np.round(setpoints / self._resolution) * self._resolution
+        rounded: Floats = np.round(setpoints / self._resolution) * self._resolution
+        return rounded
 
 
 def tidy(value: float, digits: int = 12) -> float:

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from koopline_edge.advice.aims import aims_for, stake
-from koopline_edge.advice.evidence import PERSISTENCE_LAGS, stage_numbers
 from koopline_edge.advice.context import Context
+from koopline_edge.advice.evidence import PERSISTENCE_LAGS, stage_numbers
 from koopline_edge.advice.solver import MOST_EXAMINED, Solver, Surface
 from koopline_edge.advice.suggestions import Moment, Sent
 from koopline_edge.arrays import Bools, Floats, Ints, Plain
@@ -88,7 +88,7 @@ class PartAdvice:
             return rows
         ahead = self._context.line.quality_columns[stage].start - len(self._context.line.quality)
         misses = np.abs(group.value[rows, ahead:] - group.target[rows, ahead:])
-        wanted = (misses > _FAR_OFF * self._context.evidence.quality_scale[ahead:]).any(axis=1)
+        wanted = (misses > _FAR_OFF * self._context.evidence.quality_scale[ahead:]).sum(axis=1) > 0
         wanted[0] |= allowance == _FEW
         rows = rows[wanted][:allowance]
         self._allowance[stage] = allowance - len(rows)

@@ -37,7 +37,8 @@ class Response:
         Parts step up and down by turns, which gives a central difference on average at half the cost.
         """
         sides = np.resize([1.0, -1.0], (len(features), 1))
-        return (self.quality(self.moved(features, steps[:, None, :] * sides)) - quality) * sides
+        changes: Floats = (self.quality(self.moved(features, steps[:, None, :] * sides)) - quality) * sides
+        return changes
 
     def completed(self, features: Floats, stage: int, inputs: Floats) -> Floats:
         """Parts known up to `stage`, with the later stages' controls and noises at `inputs` and their states usual."""

@@ -130,7 +130,8 @@ class Solver:
         return float(np.sqrt(level @ level / _LEVEL_READINGS + slopes))
 
     def _pull_at(self, mean: Floats) -> Floats:
-        return self._pull + self._stiffness * (mean - self.surface.mean)
+        pull: Floats = self._pull + self._stiffness * (mean - self.surface.mean)
+        return pull
 
     def _least_loss(self, mean: Floats, position: Position) -> Floats:
         """Sets by controls: the free optimum, clipped to the bounds and then improved a control at a time."""

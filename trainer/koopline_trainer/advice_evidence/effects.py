@@ -146,7 +146,8 @@ def _condensed(covariates: Floats) -> Floats:
     most = min(_MOST_COVARIATES, len(covariates) // _READINGS_PER_COVARIATE)
     if covariates.shape[1] <= most:
         return covariates
-    return covariates @ np.linalg.eigh(covariates.T @ covariates)[1][:, -most:]
+    components: Floats = covariates @ np.linalg.eigh(covariates.T @ covariates)[1][:, -most:]
+    return components
 
 
 def _whitened(columns: Floats, drift: tuple[float, float]) -> Floats:

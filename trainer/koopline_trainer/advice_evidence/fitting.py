@@ -40,8 +40,8 @@ def fit_advice(bundle: Bundle, parts: Parts, held_out: Floats) -> Plain:
     moved = [n for n, (name, signal) in enumerate(line.signals.items()) if signal.role == "control"]
     candidates = np.array([column for column in moved if names[column] not in refusals], int)
     effects = measure_effects(line, standard, terms.signal, parts.readings, terms.starts[candidates])
-    shown = effects.acts.any(axis=1)
-    for column, is_measured in zip(candidates[~shown], effects.error.any(axis=1)[~shown], strict=True):
+    shown = effects.acts.sum(axis=1) > 0
+    for column, is_measured in zip(candidates[~shown], effects.error[~shown].sum(axis=1) > 0, strict=True):
         refusals[names[column]] = (
             "the history shows no effect on quality that is clearly its own"
             if is_measured

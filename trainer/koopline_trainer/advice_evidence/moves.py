@@ -29,7 +29,7 @@ def barely_moved(values: Floats, signal: Signal) -> bool:
     # One move there and back cannot be told from anything else that came and went.
     middle = np.mean(np.quantile(values, [0.01, 0.99]))
     sides = np.sign(values - middle)[np.abs(values - middle) > spread / 4]
-    return np.count_nonzero(np.diff(sides)) < _FEWEST_SWINGS
+    return int(np.count_nonzero(np.diff(sides))) < _FEWEST_SWINGS
 
 
 def only_reacted(setting: Floats, readings: Floats) -> bool:
@@ -62,7 +62,8 @@ def _as_seen(readings: Floats, memory: float) -> Floats:
     read = ~np.isnan(readings)
     if not read.any():
         return np.zeros(len(readings))
-    return _smoothed(readings[read] - readings[read].mean(), memory)[np.maximum(np.cumsum(read) - 1, 0)]
+    seen: Floats = _smoothed(readings[read] - readings[read].mean(), memory)[np.maximum(np.cumsum(read) - 1, 0)]
+    return seen
 
 
 def _smoothed(values: Floats, memory: float) -> Floats:

@@ -78,13 +78,13 @@ def _melt_temperature(v: Values) -> Floats:
 
 
 def _melt_pressure(v: Values) -> Floats:
-    softening = np.exp(-0.012 * (v["MeltTemperature"] - 102))
+    softening: Floats = np.exp(-0.012 * (v["MeltTemperature"] - 102))
     return 150 * (v["ScrewSpeed"] / 30) ** 0.6 * (v["CompoundViscosity"] / 60) * softening
 
 
 def _width(v: Values) -> Floats:
-    elasticity = np.exp(-(v["BarrelTemperature"] - 80) / 14)
-    swell = 0.25 * elasticity * np.tanh((v["CompoundViscosity"] - 60) / 8)
+    elasticity: Floats = np.exp(-(v["BarrelTemperature"] - 80) / 14)
+    swell: Floats = 0.25 * elasticity * np.tanh((v["CompoundViscosity"] - 60) / 8)
     output = 0.055 * (v["ScrewSpeed"] - 30) + 0.006 * (v["MeltPressure"] - 150)
     return 13.06 + output + swell + v["DieWear"]
 
@@ -96,12 +96,12 @@ def _core_temperature(v: Values) -> Floats:
 
 def _hardness(v: Values) -> Floats:
     rate = np.exp(0.04 * (v["CoreTemperature"] - 193) + 0.012 * (v["DumpTemperature"] - 140))
-    cure = 1 - np.exp(-1.3 * rate * v["Curative"])
+    cure: Floats = 1 - np.exp(-1.3 * rate * v["Curative"])
     return 47.2 + 30 * cure + 0.25 * (v["CompoundViscosity"] - 60) - 0.09 * (v["Humidity"] - 45)
 
 
 def _porosity(v: Values) -> Floats:
-    boiling = np.exp((v["OvenTemperature"] - 220) / 25)
+    boiling: Floats = np.exp((v["OvenTemperature"] - 220) / 25)
     return 0.4 + 0.9 * (v["Humidity"] / 45) ** 2 * boiling * (150 / v["MeltPressure"])
 
 

@@ -43,7 +43,7 @@ class Course:
 
     def shown(self, actual: Floats, numbers: Ints, faults: Sequence[Fault]) -> Floats:
         """What the sensor or gauge reports."""
-        shown = actual + self.variable.error * self._sensor.standard_normal(len(actual))
+        shown: Floats = actual + self.variable.error * self._sensor.standard_normal(len(actual))
         for fault in faults:
             if fault.kind == "stuck":
                 before = shown[0] if self._shown is None else self._shown

@@ -127,7 +127,7 @@ class Simulation:
             plant.line,
             stage,
             numbers,
-            self._start + (numbers + stage * plant.transit) * micros(plant.cycle),
+            self._start + (numbers.astype(np.int64) + stage * plant.transit) * micros(plant.cycle),
             shown(listed.signals),
             table([setpoints.get(name, blank) for name in listed.signals]),
             readings,
@@ -142,7 +142,7 @@ class Simulation:
                 continue
             read = passed.readings[:, indices.index(reaction.quality)]
             misses = self._misses[control]
-            misses.extend(read[~np.isnan(read)] - line.quality[reaction.quality].target)
+            misses.extend(read[~np.isnan(read)] - (line.quality[reaction.quality].target or 0.0))
             if misses and self.made[passed.stage] % reaction.every == 0:
                 moved = self.setpoints[control] + reaction.gain * np.mean(misses)
                 signal = line.signals[control]
