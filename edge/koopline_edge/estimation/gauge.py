@@ -1,0 +1,195 @@
+"""One stage's gauge feedback: corrects the network's output, and matches each reading to its own part."""
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from koopline_edge.arrays import Floats, Ints, Plain
+from koopline_edge.batches import Readings
+from koopline_edge.estimation import drift
+from koopline_edge.estimation.drift import Belief, Dynamics, Observation
+from koopline_edge.estimation.intervals import HALF_WIDTH, Stretch
+from koopline_edge.estimation.learning import NO_PRODUCT, Learner, Pool
+from koopline_edge.window import PartWindow
+
+FIELDS_PER_PART = 4
+
+
+class Calibration(Struct, frozen=True):
+    """What training learnt about one stage's quality indices."""
+
+    dynamics: Dynamics
+    # The variance that gives a 90% interval before any reading, and the first factor on it afterwards.
+    unaided_width: Floats
+    stretch: Floats
+    pool: int
+    # The network's mean output for each product.
+    centres: dict[float, Floats]
+    # The belief and offsets at the end of the history, with the last part as serial 0; then its time and the
+    # time from part to part.
+    belief: Belief
+    offsets: dict[float, Floats]
+    end: int
+    cycle: float
+
+    def to_plain(self) -> Plain:
+        return asdict(self) | {"dynamics": asdict(self.dynamics), "belief": asdict(self.belief)}
+
+    @classmethod
+    def from_plain(cls, saved: Plain) -> "Calibration":
+        return cls(**saved | {"dynamics": Dynamics(**saved["dynamics"]), "belief": Belief(**saved["belief"])})
+
+
+class Rows(Struct, frozen=True):
+    """Parts to be estimated. Columns are the stage's quality indices."""
+
+    order: Ints
+    serial: Ints
+    product: Floats
+    expected: Floats
+    # The variance added by inputs that are missing or yet to come.
+    doubt: Floats
+
+
+class Prediction(Struct, frozen=True):
+    correction: Floats
+    variance: Floats
+    live: Floats
+
+
+class Published(Struct, frozen=True):
+    """What the parts of a group of readings were given. NaN for a part that is no longer held."""
+
+    value: Floats
+    sd: Floats
+    product: Floats
+    # How many parts had left the stage since, when each reading came.
+    age: Ints
+
+
+class Gauge:
+    def __init__(self, calibration: Calibration, memory: int) -> None:
+        """A reading counts if it comes within `memory` parts of its own."""
+        self._calibration = calibration
+        self._memory = memory
+        dynamics = calibration.dynamics
+        self._for_rows = replace(dynamics, variances=dynamics.variances[:, None], spans=dynamics.spans[:, None])
+        self._by_product = NO_PRODUCT not in calibration.centres
+        self.learner = Learner(dynamics, calibration.belief, calibration.offsets, calibration.pool)
+        self.stretch = Stretch(calibration.stretch)
+        # For each part that may yet be read: expected, doubt, correction and variance.
+        self._parts = PartWindow((FIELDS_PER_PART, len(dynamics.noise)))
+        self._products = PartWindow((), np.float64)
+        self._newest = -1
+
+    def begin(self, serial: int, time: int) -> None:
+        """Carries on from the end of the history if the first part follows it closely, else starts afresh."""
+        calibration = self._calibration
+        belief, offsets = calibration.belief, calibration.offsets
+        gap = (time - calibration.end) / calibration.cycle
+        if not 0 < gap < calibration.dynamics.spans[drift.LEVEL].min():
+            fresh = drift.first_belief(calibration.dynamics)
+            belief, offsets, gap = replace(fresh, loss=belief.loss), {}, 0
+        self.learner.adopt(replace(belief, serial=belief.serial + serial - gap), offsets)
+
+    def process(self, exits: Rows | None, readings: Readings | None) -> tuple[Prediction | None, Published | None]:
+        """Takes a batch's exits from this stage and readings at it. Each exit sees only the readings before it."""
+        if readings:
+            # A part may leave and be read within one batch, and its reading must be learnt before later parts leave.
+            if exits:
+                self._remember(exits, 0.0, 0.0)
+            age = self._ages(exits, readings)
+            pools = self._learn(readings, age)
+        prediction = None
+        if exits:
+            prediction = self.predict(exits)
+            self._remember(exits, prediction.correction, prediction.variance)
+            self._newest = max(self._newest, int(exits.serial.max()))
+        return prediction, self._compare(readings, age, pools) if readings else None
+
+    def predict(self, rows: Rows) -> Prediction:
+        view = self.learner.outlook.at(rows.order).swapaxes(0, 1)
+        swings = self._swings(rows.expected, rows.product)
+        correction, variance, live = drift.predict(self._for_rows, view, rows.serial, swings)
+        if self._by_product:
+            offsets = self.learner.offsets_at(rows.order, rows.product)
+            correction, variance = correction + offsets[:, 0], variance + offsets[:, 1]
+        return Prediction(correction, variance, live)
+
+    def sd(self, rows: Rows, prediction: Prediction) -> Floats:
+        aided = prediction.variance * self.stretch.factor.at(rows.order)
+        return np.sqrt(np.where(prediction.live, aided, self._calibration.unaided_width) + rows.doubt)
+
+    def trust(self) -> Floats:
+        trust: Floats = 1 + self.learner.outlook.latest[drift.GAIN]
+        return trust
+
+    def settle(self, oldest_remembered: int) -> None:
+        """Ends the batch."""
+        self.learner.settle()
+        self.stretch.factor.settle()
+        for window in (self._parts, self._products):
+            window.forget_before(max(oldest_remembered, self._newest - self._memory))
+
+    def snapshot(self) -> Plain:
+        return {
+            "learner": self.learner.snapshot(),
+            "stretch": self.stretch.snapshot(),
+            "parts": self._parts.snapshot(),
+            "products": self._products.snapshot(),
+            "newest": self._newest,
+        }
+
+    def restore(self, state: Plain) -> None:
+        self.learner.restore(state["learner"])
+        self.stretch.restore(state["stretch"])
+        self._parts.restore(state["parts"])
+        self._products.restore(state["products"])
+        self._newest = state["newest"]
+
+    def _remember(self, rows: Rows, correction: Floats | float, variance: Floats | float) -> None:
+        record = np.empty((len(rows.serial), FIELDS_PER_PART, rows.expected.shape[1]), np.float32)
+        record[:, 0], record[:, 1], record[:, 2], record[:, 3] = rows.expected, rows.doubt, correction, variance
+        self._parts.put(rows.serial, record)
+        if self._by_product:
+            self._products.put(rows.serial, rows.product)
+
+    def _recall(self, serials: Ints, age: Ints) -> tuple[Floats, Floats]:
+        """The parts' records, as [field, part, index], and their products."""
+        records = self._parts.get(serials).astype(float)
+        records[age > self._memory] = np.nan
+        if not self._by_product:
+            return records.swapaxes(0, 1), np.full(len(serials), NO_PRODUCT)
+        products = np.fmax(self._products.get(serials), NO_PRODUCT)
+        return records.swapaxes(0, 1), np.where(age > self._memory, NO_PRODUCT, products)
+
+    def _ages(self, exits: Rows | None, readings: Readings) -> Ints:
+        if not exits:
+            return self._newest - readings.serial
+        newest = np.maximum.accumulate(np.append(self._newest, exits.serial))
+        ages: Ints = newest[np.searchsorted(exits.order, readings.order)] - readings.serial
+        return ages
+
+    def _learn(self, readings: Readings, age: Ints) -> list[Pool]:
+        (expected, doubt, _, _), products = self._recall(readings.serial, age)
+        swings = self._swings(expected, products)
+        seen = Observation(readings.serial.astype(float), NO_PRODUCT, readings.values - expected, swings, doubt)
+        return self.learner.learn(readings.order, products, seen, ~np.isnan(readings.replaces))
+
+    def _compare(self, readings: Readings, age: Ints, pools: list[Pool]) -> Published:
+        (expected, doubt, correction, variance), products = self._recall(readings.serial, age)
+        value = expected + correction
+        first = np.where(np.isnan(readings.replaces), readings.values, np.nan)
+        self.stretch.learn((((first - value) / HALF_WIDTH) ** 2 - doubt) / variance, pools, self.learner.waiting)
+        return Published(value, np.sqrt(variance * self.stretch.factor.at(readings.order) + doubt), products, age)
+
+    def _swings(self, expected: Floats, products: Floats) -> Floats:
+        """The output less its usual for the product. A change of product is no test of trust in the network."""
+        centres = self._calibration.centres
+        if not self._by_product:
+            return expected - centres[NO_PRODUCT]
+        swings = np.zeros(expected.shape)
+        for product in centres.keys() & products.tolist():
+            same = products == product
+            swings[same] = expected[same] - centres[product]
+        return swings

@@ -1,0 +1,173 @@
+"""Feeds one stage's readings to its filters: pooled when they are dense, and taken back when corrected."""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import asdict, replace
+
+from koopline_edge.arrays import Bools, Floats, Ints, Plain
+from koopline_edge.estimation import drift
+from koopline_edge.estimation.drift import Belief, Dynamics, Observation
+from koopline_edge.estimation.timeline import Timeline
+
+NO_PRODUCT = -1.0
+MAX_PRODUCTS = 1000
+# A corrected reading is taken back exactly if it is among this many latest updates. An older one has faded.
+REVISABLE_UPDATES = 64
+# Readings take effect one by one until this many have come faster than one a pool.
+READINGS_BEFORE_POOLING = 256
+
+
+class Pool(NamedTuple):
+    """Rows of readings that took effect together, counted from the first that waited from the batch before."""
+
+    start: int
+    end: int
+    order: int
+
+
+class _Update(NamedTuple):
+    belief: Belief
+    offset: Floats
+    seen: Observation
+
+
+class Learner:
+    def __init__(self, dynamics: Dynamics, belief: Belief, offsets: dict[float, Floats], pool: int) -> None:
+        """`pool` is the number of parts that one update may cover without costing accuracy."""
+        self._dynamics = dynamics
+        self._pool = pool
+        self._first_offset = drift.first_offset(dynamics)
+        self._updates: deque[_Update] = deque(maxlen=REVISABLE_UPDATES)
+        self._credit = float(READINGS_BEFORE_POOLING)
+        self._newest = 0.0
+        nothing = np.empty((0, len(dynamics.noise)))
+        self._waiting = Observation(np.empty(0), NO_PRODUCT, nothing, nothing, nothing)
+        self._changed_offsets: list[Timeline] = []
+        self.adopt(belief, offsets)
+
+    def adopt(self, belief: Belief, offsets: dict[float, Floats]) -> None:
+        self.belief = belief
+        self.outlook = Timeline(drift.outlook(belief))
+        self._offsets = {product: Timeline(offset) for product, offset in offsets.items()}
+
+    @property
+    def offsets(self) -> dict[float, Floats]:
+        return {product: offset.latest for product, offset in self._offsets.items()}
+
+    def offsets_at(self, orders: Ints, products: Floats) -> Floats:
+        """[row, mean or variance, quality index]"""
+        offsets = np.empty((len(orders), *self._first_offset.shape))
+        for product in set(products.tolist()):
+            rows, known = products == product, self._offsets.get(product)
+            offsets[rows] = known.at(orders[rows]) if known else self._first_offset
+        return offsets
+
+    def settle(self) -> None:
+        self.outlook.settle()
+        while self._changed_offsets:
+            self._changed_offsets.pop().settle()
+
+    def learn(self, orders: Ints, products: Floats, new: Observation, corrects: Bools) -> list[Pool]:
+        """Takes a batch's readings. `corrects` marks those that replace an earlier reading of the same part."""
+        waiting, held = self._waiting, len(self._waiting.serials)
+        rows = Observation(
+            np.concatenate([waiting.serials, new.serials]),
+            NO_PRODUCT,
+            np.concatenate([waiting.errors, np.where(corrects, np.nan, new.errors)]),
+            np.concatenate([waiting.swings, new.swings]),
+            np.concatenate([waiting.doubts, new.doubts]),
+        )
+        serials, product_of = rows.serials.tolist(), [waiting.product] * held + products.tolist()
+        has_news = (~np.isnan(rows.errors)).any(axis=1).tolist()
+        pools: list[Pool] = []
+        start = 0
+
+        def take(end: int, order: int) -> int:
+            self._apply(_rows(rows, start, end, product_of[start]), order)
+            pools.append(Pool(start, end, order))
+            return end
+
+        for row, (order, revises) in enumerate(zip(orders.tolist(), corrects.any(axis=1).tolist(), strict=True), held):
+            apart = abs(serials[row] - serials[start]) > 2 * self._pool or product_of[row] != product_of[start]
+            if start < row and (apart or revises or not has_news[row]):
+                start = take(row, order)
+            if revises:
+                self._revise(serials[row], new.errors[row - held], corrects[row - held], order)
+            if not has_news[row]:
+                start = row + 1
+            elif self._is_due(serials[row]) or row - start >= 2 * self._pool:
+                start = take(row + 1, order)
+        self._waiting = _rows(rows, start, len(serials), product_of[-1])
+        return pools
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting.serials)
+
+    def snapshot(self) -> Plain:
+        # The state before the revisable updates, from which `restore` works them out again.
+        offsets = self.offsets | {past.seen.product: past.offset for past in reversed(self._updates)}
+        return {
+            "belief": asdict(self._updates[0].belief if self._updates else self.belief),
+            "offsets": offsets,
+            "updates": [asdict(past.seen) for past in self._updates],
+            "waiting": asdict(self._waiting),
+            "credit": self._credit,
+            "newest": self._newest,
+        }
+
+    def restore(self, state: Plain) -> None:
+        self.adopt(Belief(**state["belief"]), state["offsets"])
+        self._updates.clear()
+        for seen in state["updates"]:
+            self._apply(Observation(**seen), 0)
+        self.settle()
+        self._waiting = Observation(**state["waiting"])
+        self._credit, self._newest = state["credit"], state["newest"]
+
+    def _is_due(self, serial: float) -> bool:
+        if self._pool == 1:
+            return True
+        if serial > self._newest:
+            self._credit = min(self._credit + (serial - self._newest) / self._pool, READINGS_BEFORE_POOLING)
+            self._newest = serial
+        due = self._credit >= 1
+        self._credit -= due
+        return due
+
+    def _apply(self, seen: Observation, order: int) -> None:
+        known = self._offsets.get(seen.product)
+        offset = known.latest if known else self._first_offset
+        self._updates.append(_Update(self.belief, offset, seen))
+        self.belief, offset = drift.update(self._dynamics, self.belief, offset, seen)
+        self.outlook.change(order, drift.outlook(self.belief))
+        if seen.product != NO_PRODUCT:
+            self._set_offset(seen.product, offset, order)
+
+    def _set_offset(self, product: float, offset: Floats, order: int) -> None:
+        if product not in self._offsets:
+            if product == NO_PRODUCT or len(self._offsets) >= MAX_PRODUCTS:
+                return
+            self._offsets[product] = Timeline(self._first_offset)
+        self._offsets[product].change(order, offset)
+        self._changed_offsets.append(self._offsets[product])
+
+    def _revise(self, serial: float, errors: Floats, columns: Bools, order: int) -> None:
+        """Goes back to before the part was first read, and takes everything since again with the new values."""
+        depths = [depth for depth, past in enumerate(reversed(self._updates), 1) if serial in past.seen.serials]
+        undone = [self._updates.pop() for _ in range(max(depths, default=0))]
+        for past in undone:
+            self.belief = past.belief
+            self._set_offset(past.seen.product, past.offset, order)
+        for past in reversed(undone):
+            seen = past.seen
+            wrong = (seen.serials == serial)[:, None] & columns & ~np.isnan(seen.errors)
+            self._apply(replace(seen, errors=np.where(wrong, errors, seen.errors)), order)
+
+
+def _rows(rows: Observation, start: int, end: int, product: float) -> Observation:
+    # Copies, so that what is kept does not hold on to a whole batch.
+    errors, swings, doubts = np.array([rows.errors[start:end], rows.swings[start:end], rows.doubts[start:end]])
+    return Observation(rows.serials[start:end].copy(), product, errors, swings, doubts)
