@@ -13,6 +13,7 @@ from koopline_edge.estimation.features import SignalModel
 from koopline_edge.estimation.network import Network
 from koopline_trainer.advice_evidence import fit_advice
 from koopline_trainer.alarm_limits import fit_alarms
+from koopline_trainer.calibration import fit_feedback
 from koopline_trainer.cleaning import Rule, clean
 from koopline_trainer.parts import Parts
 from koopline_trainer.sdk.candidates import Examples
@@ -71,6 +72,7 @@ def train(
 def calibrate(trained: Trained) -> Trained:
     """Adds what gauge feedback, alarms and advice learn from the held-out estimates."""
     bundle = trained.bundle
+    bundle = bundle.with_section("feedback", fit_feedback(bundle, trained.parts, trained.held_out))
     bundle = bundle.with_section("alarms", fit_alarms(bundle, trained.parts, trained.held_out))
     bundle = bundle.with_section("advice", fit_advice(bundle, trained.parts, trained.held_out))
     return replace(trained, bundle=bundle)

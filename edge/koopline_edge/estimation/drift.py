@@ -154,7 +154,9 @@ def update(dynamics: Dynamics, belief: Belief, offset: Floats, seen: Observation
         streak,
         np.where(read, miss, belief.surprise),
     )
-    return updated, offset + np.array([(shares * misses).sum(axis=0), renewal - offset[1] * shares.sum(axis=0)])
+    return updated, offset + np.array(
+        [(shares * misses).sum(axis=0), renewal - offset[1] * shares.sum(axis=0)]
+    )
 
 
 def fading(dynamics: Dynamics, gap: Floats) -> tuple[Floats, Floats]:
@@ -178,7 +180,9 @@ def outlook(belief: Belief) -> Floats:
     )
 
 
-def predict(dynamics: Dynamics, view: Floats, serials: Floats, swings: Floats) -> tuple[Floats, Floats, Floats]:
+def predict(
+    dynamics: Dynamics, view: Floats, serials: Floats, swings: Floats
+) -> tuple[Floats, Floats, Floats]:
     """For parts by quality indices: the correction, the variance of a reading about it, and `live`.
 
     `view` is an outlook and `dynamics` has arrays with a middle axis, both for the parts or for all alike.
@@ -224,5 +228,7 @@ def _pool(seen: Observation, noise: Floats) -> tuple[Floats, Floats, Floats, Flo
     bound = _SURPRISE * np.sqrt(noise)
     errors = np.where(read, np.minimum(np.maximum(seen.errors, median - bound), median + bound), 0)
     shares = read / np.maximum(count, 1)
-    error, square, swing, doubt = (np.array([errors, errors**2, seen.swings, seen.doubts]) * shares).sum(axis=1)
+    error, square, swing, doubt = (np.array([errors, errors**2, seen.swings, seen.doubts]) * shares).sum(
+        axis=1
+    )
     return count * 1.0, error, swing, doubt, np.maximum(square - error**2, 0)

@@ -119,7 +119,9 @@ class Estimator:
             product = np.full(rows, NO_PRODUCT)
         return Outputs(exits.stage, exits.order, exits.serial, exits.time, product, value, doubt)
 
-    def _score(self, passage: Passage, outputs: Outputs, corrected: Corrected, novelty: Floats | None) -> Scored:
+    def _score(
+        self, passage: Passage, outputs: Outputs, corrected: Corrected, novelty: Floats | None
+    ) -> Scored:
         columns = slice(self._line.quality_columns[outputs.stage].start, None)
         value, sd = outputs.value + corrected.correction, corrected.sd
         status = np.isnan(passage.raw).any(axis=1) * int(Status.DEGRADED)

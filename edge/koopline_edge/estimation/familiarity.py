@@ -85,7 +85,9 @@ class Familiarity:
 
     def _judge(self, passage: Passage) -> Floats | None:
         excess = self._excess(passage.raw, passage.exits.order)
-        square = excess**2 @ self._square_effects[: excess.shape[1], self._quality[passage.exits.stage].start :]
+        square = (
+            excess**2 @ self._square_effects[: excess.shape[1], self._quality[passage.exits.stage].start :]
+        )
         if square.max(initial=0) <= MATTERS**2:
             return None
         unfamiliar = (square > MATTERS**2).any(axis=1, keepdims=True)
@@ -109,7 +111,9 @@ class Familiarity:
             errors = np.where(np.isnan(readings.replaces), readings.values - published.value, np.nan)
             deviations = np.abs(errors) / published.sd
             rows = np.flatnonzero(~np.isnan(kept[:, -1]) & (published.age < self._readable))
-            trials += [(int(readings.order[row]), readings.stage, kept[row, :-1], deviations[row]) for row in rows]
+            trials += [
+                (int(readings.order[row]), readings.stage, kept[row, :-1], deviations[row]) for row in rows
+            ]
         return any([self._try(*trial) for trial in sorted(trials, key=lambda trial: trial[0])])  # noqa: C419
 
     def _try(self, order: int, stage: int, raw: Floats, deviations: Floats) -> bool:

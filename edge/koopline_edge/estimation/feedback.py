@@ -41,14 +41,18 @@ class Feedback:
     def __init__(self, line: Line, section: Plain) -> None:
         self._columns = line.quality_columns
         memory = MEMORY_BYTES // (4 * FIELDS_PER_PART * len(line.quality))
-        self._gauges = {stage: Gauge(Calibration.from_plain(saved), memory) for stage, saved in section["gauges"].items()}
+        self._gauges = {
+            stage: Gauge(Calibration.from_plain(saved), memory) for stage, saved in section["gauges"].items()
+        }
         self._begun = False
         # [upstream index, downstream index]: how much of a correction carries on, and of a part's own surprise.
         self._level_carry: Floats = section["level_carry"]
         self._part_carry: Floats = section["part_carry"]
         carries = (self._level_carry != 0) | (self._part_carry != 0)
         self._sources = {
-            target: [stage for stage in self._gauges if carries[self._columns[stage], self._columns[target]].any()]
+            target: [
+                stage for stage in self._gauges if carries[self._columns[stage], self._columns[target]].any()
+            ]
             for target in self._gauges
         }
         # For each part in flight: its correction, its reading's surprise and that reading's order.
@@ -58,7 +62,9 @@ class Feedback:
             for stage in sources
         }
 
-    def process(self, groups: list[Outputs], readings: list[Readings]) -> tuple[list[Corrected], list[Published]]:
+    def process(
+        self, groups: list[Outputs], readings: list[Readings]
+    ) -> tuple[list[Corrected], list[Published]]:
         if groups and not self._begun:
             self._begun = True
             first = min(groups, key=lambda group: group.order[0])
@@ -68,7 +74,9 @@ class Feedback:
         read = {group.stage: group for group in readings}
         published = []
         for stage in self._gauges:
-            waiting = [(group, out) for group, out in zip(groups, corrected, strict=True) if group.stage <= stage]
+            waiting = [
+                (group, out) for group, out in zip(groups, corrected, strict=True) if group.stage <= stage
+            ]
             published += self._correct(stage, waiting, read.get(stage))
         return corrected, published
 

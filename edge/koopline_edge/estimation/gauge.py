@@ -73,7 +73,9 @@ class Gauge:
         self._calibration = calibration
         self._memory = memory
         dynamics = calibration.dynamics
-        self._for_rows = replace(dynamics, variances=dynamics.variances[:, None], spans=dynamics.spans[:, None])
+        self._for_rows = replace(
+            dynamics, variances=dynamics.variances[:, None], spans=dynamics.spans[:, None]
+        )
         self._by_product = NO_PRODUCT not in calibration.centres
         self.learner = Learner(dynamics, calibration.belief, calibration.offsets, calibration.pool)
         self.stretch = Stretch(calibration.stretch)
@@ -92,7 +94,9 @@ class Gauge:
             belief, offsets, gap = replace(fresh, loss=belief.loss), {}, 0
         self.learner.adopt(replace(belief, serial=belief.serial + serial - gap), offsets)
 
-    def process(self, exits: Rows | None, readings: Readings | None) -> tuple[Prediction | None, Published | None]:
+    def process(
+        self, exits: Rows | None, readings: Readings | None
+    ) -> tuple[Prediction | None, Published | None]:
         """Takes a batch's exits from this stage and readings at it. Each exit sees only the readings before it."""
         if readings:
             # A part may leave and be read within one batch, and its reading must be learnt before later parts leave.
@@ -149,7 +153,12 @@ class Gauge:
 
     def _remember(self, rows: Rows, correction: Floats | float, variance: Floats | float) -> None:
         record = np.empty((len(rows.serial), FIELDS_PER_PART, rows.expected.shape[1]), np.float32)
-        record[:, 0], record[:, 1], record[:, 2], record[:, 3] = rows.expected, rows.doubt, correction, variance
+        record[:, 0], record[:, 1], record[:, 2], record[:, 3] = (
+            rows.expected,
+            rows.doubt,
+            correction,
+            variance,
+        )
         self._parts.put(rows.serial, record)
         if self._by_product:
             self._products.put(rows.serial, rows.product)
@@ -173,15 +182,21 @@ class Gauge:
     def _learn(self, readings: Readings, age: Ints) -> list[Pool]:
         (expected, doubt, _, _), products = self._recall(readings.serial, age)
         swings = self._swings(expected, products)
-        seen = Observation(readings.serial.astype(float), NO_PRODUCT, readings.values - expected, swings, doubt)
+        seen = Observation(
+            readings.serial.astype(float), NO_PRODUCT, readings.values - expected, swings, doubt
+        )
         return self.learner.learn(readings.order, products, seen, ~np.isnan(readings.replaces))
 
     def _compare(self, readings: Readings, age: Ints, pools: list[Pool]) -> Published:
         (expected, doubt, correction, variance), products = self._recall(readings.serial, age)
         value = expected + correction
         first = np.where(np.isnan(readings.replaces), readings.values, np.nan)
-        self.stretch.learn((((first - value) / HALF_WIDTH) ** 2 - doubt) / variance, pools, self.learner.waiting)
-        return Published(value, np.sqrt(variance * self.stretch.factor.at(readings.order) + doubt), products, age)
+        self.stretch.learn(
+            (((first - value) / HALF_WIDTH) ** 2 - doubt) / variance, pools, self.learner.waiting
+        )
+        return Published(
+            value, np.sqrt(variance * self.stretch.factor.at(readings.order) + doubt), products, age
+        )
 
     def _swings(self, expected: Floats, products: Floats) -> Floats:
         """The output less its usual for the product. A change of product is no test of trust in the network."""

@@ -89,8 +89,12 @@ class Learner:
             pools.append(Pool(start, end, order))
             return end
 
-        for row, (order, revises) in enumerate(zip(orders.tolist(), corrects.any(axis=1).tolist(), strict=True), held):
-            apart = abs(serials[row] - serials[start]) > 2 * self._pool or product_of[row] != product_of[start]
+        for row, (order, revises) in enumerate(
+            zip(orders.tolist(), corrects.any(axis=1).tolist(), strict=True), held
+        ):
+            apart = (
+                abs(serials[row] - serials[start]) > 2 * self._pool or product_of[row] != product_of[start]
+            )
             if start < row and (apart or revises or not has_news[row]):
                 start = take(row, order)
             if revises:
@@ -156,7 +160,9 @@ class Learner:
 
     def _revise(self, serial: float, errors: Floats, columns: Bools, order: int) -> None:
         """Goes back to before the part was first read, and takes everything since again with the new values."""
-        depths = [depth for depth, past in enumerate(reversed(self._updates), 1) if serial in past.seen.serials]
+        depths = [
+            depth for depth, past in enumerate(reversed(self._updates), 1) if serial in past.seen.serials
+        ]
         undone = [self._updates.pop() for _ in range(max(depths, default=0))]
         for past in undone:
             self.belief = past.belief
@@ -169,5 +175,7 @@ class Learner:
 
 def _rows(rows: Observation, start: int, end: int, product: float) -> Observation:
     # Copies, so that what is kept does not hold on to a whole batch.
-    errors, swings, doubts = np.array([rows.errors[start:end], rows.swings[start:end], rows.doubts[start:end]])
+    errors, swings, doubts = np.array(
+        [rows.errors[start:end], rows.swings[start:end], rows.doubts[start:end]]
+    )
     return Observation(rows.serials[start:end].copy(), product, errors, swings, doubts)

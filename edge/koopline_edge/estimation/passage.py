@@ -34,7 +34,9 @@ class Passages:
         latent = None
         for stage, own in enumerate(self._columns[:-1]):
             _, latent = model.network.run(stage, model.steady(model.usual.mean[None, own]), latent)
-            self._unknown.append(np.hstack([np.full(own.stop, np.nan), model.usual.mean[: own.stop], latent[0]]))
+            self._unknown.append(
+                np.hstack([np.full(own.stop, np.nan), model.usual.mean[: own.stop], latent[0]])
+            )
         self._handed_on = [PartWindow(row.shape, np.float64) for row in self._unknown]
 
     def run(self, exits: Exits) -> Passage:
@@ -72,6 +74,8 @@ class Passages:
 
     def restore(self, state: Plain) -> None:
         self._builder.restore(state["builder"])
-        windows = zip([*self._features, *self._handed_on], [*state["features"], *state["handed_on"]], strict=True)
+        windows = zip(
+            [*self._features, *self._handed_on], [*state["features"], *state["handed_on"]], strict=True
+        )
         for window, saved in windows:
             window.restore(saved)

@@ -59,7 +59,9 @@ def _fit_gain(errors: Floats, outputs: Floats, products: Floats) -> float:
     return float(np.clip(together / alone, *_GAIN_RANGE)) if alone else 0.0
 
 
-def _fit_variogram(serials: Ints, errors: Floats, mistrust: Floats, products: Floats, spans: Floats) -> list[float]:
+def _fit_variogram(
+    serials: Ints, errors: Floats, mistrust: Floats, products: Floats, spans: Floats
+) -> list[float]:
     """Splits half the mean square difference between two parts' errors into noise, drifts and product offset."""
     terms, measured = [], []
     for lag in np.unique(np.geomspace(1, len(errors) / 3, _LAGS).astype(int)):
@@ -70,7 +72,9 @@ def _fit_variogram(serials: Ints, errors: Floats, mistrust: Floats, products: Fl
             if pairs.sum() >= MIN_READINGS / 2:
                 half_square = np.mean(_winsorised(change[pairs]) ** 2) / 2
                 # Relative errors count, and less at long lags, where few pairs are independent.
-                weight = np.sqrt(pairs.mean() / (1 + 30 * lag / len(errors))) / (half_square + 1e-6 * errors.var())
+                weight = np.sqrt(pairs.mean() / (1 + 30 * lag / len(errors))) / (
+                    half_square + 1e-6 * errors.var()
+                )
                 terms.append(weight * np.array([1, *built_up[pairs].mean(axis=0), across]))
                 measured.append(weight * half_square)
     if not terms:
@@ -135,4 +139,6 @@ def _slope(source: Floats, target: Floats) -> tuple[float, float]:
     if not products.any():
         return 0.0, 0.0
     # A sandwich error, so that one upset seen at both gauges is not enough. Neighbouring changes share a reading.
-    return float(products.sum() / (cause @ cause)), float(abs(products.sum()) / np.sqrt(1.5 * products @ products))
+    return float(products.sum() / (cause @ cause)), float(
+        abs(products.sum()) / np.sqrt(1.5 * products @ products)
+    )

@@ -103,7 +103,9 @@ def _rehearse(
     return gauge, values - published.value
 
 
-def _largest_pool(cold: Calibration, serials: Ints, outputs: Floats, readings: Floats, products: Floats) -> int:
+def _largest_pool(
+    cold: Calibration, serials: Ints, outputs: Floats, readings: Floats, products: Floats
+) -> int:
     """The most parts that one update can cover before estimates are noticeably worse for the wait."""
     if len(serials) < _POOL_TRIAL_READINGS:
         return 1
@@ -117,7 +119,9 @@ def _largest_pool(cold: Calibration, serials: Ints, outputs: Floats, readings: F
     return next((pool for pool in _POOLS if np.mean(square_error(pool) / best) <= _POOL_TOLERANCE), 1)
 
 
-def _starting_belief(first: drift.Belief, adapted: drift.Belief, warmed: drift.Belief, last: int) -> drift.Belief:
+def _starting_belief(
+    first: drift.Belief, adapted: drift.Belief, warmed: drift.Belief, last: int
+) -> drift.Belief:
     """Drifts as the final network left them; the weights and spread that held-out parts called for."""
     mean, covariance = first.mean.copy(), first.covariance.copy()
     drifts = slice(0, drift.GAIN)

@@ -34,9 +34,13 @@ class Probe:
         """The mean square change of every index when the stage's signals are these instead."""
         line = self._model.line
         shifted = self._features[stage] + (signals - self.signals[:, line.signal_columns[stage]])[:, None]
-        outputs = self._model.network.run_line([shifted, *self._features[stage + 1 :]], stage, self._upstream[stage])
+        outputs = self._model.network.run_line(
+            [shifted, *self._features[stage + 1 :]], stage, self._upstream[stage]
+        )
         first = line.quality_columns[stage].start
-        return np.append(np.zeros(first), np.mean((outputs - self._outputs[:, first:]).astype(float) ** 2, axis=0))
+        return np.append(
+            np.zeros(first), np.mean((outputs - self._outputs[:, first:]).astype(float) ** 2, axis=0)
+        )
 
     def without(self, stage: int, columns: slice) -> Floats:
         signals = self.signals.copy()
@@ -118,11 +122,15 @@ def _exits(parts: Parts) -> list[Exits]:
 
 def _persistence(model: Model, passages: list[Passage], stage: int) -> Floats:
     own = model.line.signal_columns[stage]
-    controls = np.array([signal.role == "control" for signal in model.line.stages[stage].signals.values()], bool)
+    controls = np.array(
+        [signal.role == "control" for signal in model.line.stages[stage].signals.values()], bool
+    )
     if not stage:
         return np.ones(len(controls))
     departed = departures(model, stage, passages[stage].filled)
     latest = np.searchsorted(passages[stage].exits.order, passages[stage - 1].exits.order) - 1
     then, now = departed[latest[latest >= 0]], departed[latest >= 0]
     slopes = (then * now).sum(axis=0) / np.maximum((then * then).sum(axis=0), 1e-300)
-    return np.where(controls | model.usual.categorical[own] | ~model.usual.varied[own], 1.0, np.clip(slopes, 0, 1))
+    return np.where(
+        controls | model.usual.categorical[own] | ~model.usual.varied[own], 1.0, np.clip(slopes, 0, 1)
+    )
