@@ -32,7 +32,8 @@ async def list_nodes(connection: OpcUaConnection, under: str | None, limit: int)
 async def _variables(
     session: Session, top: ua.NodeId, top_path: str, limit: int
 ) -> tuple[list[tuple[str, ua.NodeId]], bool]:
-    variables, waiting, seen = [], [(top_path, top)], {top}
+    variables: list[tuple[str, ua.NodeId]] = []
+    waiting, seen = [(top_path, top)], {top}
     while waiting:
         folders, waiting = waiting[:_FOLDERS_AT_ONCE], waiting[_FOLDERS_AT_ONCE:]
         contents = await session.children([node for _, node in folders])

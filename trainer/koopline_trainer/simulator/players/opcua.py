@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from datetime import datetime, timedelta, timezone
 from urllib.parse import quote
 
-from asyncua import Server, ua
+from asyncua import Node, Server, ua
 from asyncua.common.callback import CallbackType, ServerItemCallback
 
 from koopline_edge.arrays import Plain
@@ -34,7 +34,7 @@ class OpcUaPlayer:
     async def build(self, start: int) -> None:
         line, objects = self._line, self._server.nodes.objects
         namespace = await self._server.register_namespace(_namespace(line))
-        folders = {}
+        folders: dict[str, Node] = {}
         for stage in line.stages:
             folder = await objects.add_folder(
                 ua.NodeId(0, namespace), ua.QualifiedName(stage.name, namespace)
