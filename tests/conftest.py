@@ -8,3 +8,11 @@ from tests.support.broker import Mosquitto
 def mosquitto(tmp_path):
     with Mosquitto(tmp_path) as broker:
         yield broker
+
+
+@pytest.fixture(scope="session")
+def seals_model(tmp_path_factory):
+    """A quickly trained model of the demo line, as a file."""
+    from tests.support.seals import train_model
+
+    return train_model(tmp_path_factory.mktemp("seals") / "seals.koop")

@@ -1,6 +1,7 @@
 import json
 import socket
 import threading
+import time
 
 import paho.mqtt.client as mqtt
 from paho.mqtt.packettypes import PacketTypes
@@ -15,6 +16,7 @@ class Client:
     def __init__(self, port, line, *, topics=None, session=None, prepare=None):
         """`session` is a client id under which the broker keeps messages. `prepare` can add TLS or a login."""
         self.root = f"koopline/{line}/"
+        # (topic, payload, when it came)
         self.received = []
         self.paho = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, session or "", protocol=mqtt.MQTTv5)
         self.paho.max_inflight_messages = 20
@@ -29,7 +31,7 @@ class Client:
         self.paho.on_connect = lambda client, *_: client.subscribe(filters)
         self.paho.on_subscribe = lambda *_: subscribed.set()
         self.paho.on_message = lambda client, data, message: self.received.append(
-            (message.topic.removeprefix(self.root), message.payload)
+            (message.topic.removeprefix(self.root), message.payload, time.time())
         )
         if prepare:
             prepare(self.paho)
@@ -46,10 +48,10 @@ class Client:
         return self.paho.publish(self.root + topic, data, 1, retain)
 
     def payloads(self, prefix):
-        return [json.loads(payload) for topic, payload in list(self.received) if topic.startswith(prefix)]
+        return [json.loads(payload) for topic, payload, _ in list(self.received) if topic.startswith(prefix)]
 
     def count(self, prefix):
-        return sum(topic.startswith(prefix) for topic, _ in list(self.received))
+        return sum(topic.startswith(prefix) for topic, _, _ in list(self.received))
 
     def wait_for(self, prefix, count=1, seconds=60):
         wait_until(

@@ -47,8 +47,8 @@ class DaemonProcess:
         self.wait_for_status(lambda status: status["broker"]["connected"] or not connected)
         return self
 
-    def ask(self, action, **arguments):
-        return ask(self.site_file, action, arguments)
+    def ask(self, action, arguments=None, seconds=30):
+        return ask(self.site_file, action, arguments, seconds)
 
     def wait_for_status(self, condition, seconds=60):
         def status_that_holds():

@@ -167,7 +167,7 @@ class Collector:
         self._labels: Labels = {}
         self._tags: list[int] = []
         self._values: list[float] = []
-        self._initial = False
+        self._initial: bool = False
         self._stages: list[int] = []
         self._parts: list[str] = []
         self._blocks: dict[int, array[float]] = {}

@@ -208,7 +208,7 @@ class Connection(asyncio.Protocol):
     def _received(self, client: Any, data: Any, message: MQTTMessage) -> None:
         if message.qos:
             self._unacknowledged.append(message.mid)
-        self._on_message(message.topic, message.payload, message.retain)
+        self._on_message(message.topic, bytes(message.payload), message.retain)
 
     def _published(self, client: Any, data: Any, packet_id: int, reason: ReasonCode, properties: Any) -> None:
         self.confirmed += 1

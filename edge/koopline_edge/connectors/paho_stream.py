@@ -17,16 +17,16 @@ class Buffers:
         self.outgoing = bytearray()
         self.closed = False
 
-    def recv(self, size: int) -> bytes:
-        data = self.incoming[:size]
+    def recv(self, buffer_size: int) -> bytes:
+        data = self.incoming[:buffer_size]
         if not data:
             raise BlockingIOError
-        del self.incoming[:size]
+        del self.incoming[:buffer_size]
         return data  # type: ignore[return-value]
 
-    def send(self, data: bytes) -> int:
-        self.outgoing += data
-        return len(data)
+    def send(self, buffer: bytes | bytearray) -> int:
+        self.outgoing += buffer
+        return len(buffer)
 
     def close(self) -> None:
         self.closed = True
