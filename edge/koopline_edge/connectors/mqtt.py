@@ -8,9 +8,9 @@ import asyncio
 import ssl
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
-from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.client import MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
@@ -26,8 +26,6 @@ _KEEPALIVE_SECONDS = 15
 _RECEIVE_WINDOW = 65_535
 _SEND_WINDOW = 500
 _MAX_PACKET_BYTES = 16_000_000
-
-PahoClient = TypeVar("PahoClient", bound=Client)
 
 
 class BrokerError(Exception):
@@ -157,10 +155,10 @@ class Connection(asyncio.Protocol):
 
     def _new_client(self, persistent: bool, will: Will | None) -> BufferedClient:
         settings = self._settings
-        client = new_client(
-            BufferedClient,
-            settings,
+        client = BufferedClient(
+            CallbackAPIVersion.VERSION2,
             self._client_id,
+            protocol=MQTTProtocolVersion.MQTTv5 if self._version_5 else MQTTProtocolVersion.MQTTv311,
             clean_session=None if self._version_5 else not persistent,
             reconnect_on_failure=False,
             manual_ack=True,
@@ -170,6 +168,8 @@ class Connection(asyncio.Protocol):
         client.on_subscribe = lambda client, data, packet_id, reasons, properties: self._give_answer(reasons)
         client.on_message = self._received
         client.on_publish = self._published
+        if settings.username:
+            client.username_pw_set(settings.username, settings.password.reveal() if settings.password else None)
         if will:
             client.will_set(will.topic, will.payload, 1, will.retain)
         options: dict[str, Any] = {}
@@ -214,15 +214,6 @@ class Connection(asyncio.Protocol):
         self.confirmed += 1
         if reason.is_failure:
             self.refusals.append(str(reason))
-
-
-def new_client(kind: type[PahoClient], settings: Mqtt, client_id: str, **options: Any) -> PahoClient:
-    """A paho client with the site's protocol and login. TLS is left to whoever owns the socket."""
-    protocol = MQTTProtocolVersion.MQTTv5 if settings.version == "5" else MQTTProtocolVersion.MQTTv311
-    client = kind(CallbackAPIVersion.VERSION2, client_id, protocol=protocol, **options)
-    if settings.username:
-        client.username_pw_set(settings.username, settings.password.reveal() if settings.password else None)
-    return client
 
 
 def tls_context(tls: Tls) -> ssl.SSLContext:
