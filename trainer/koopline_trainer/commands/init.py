@@ -62,7 +62,8 @@ def init(
         echo(note, err=True)
     line = draft.line
     echo(
-        f"Wrote {output}. Stages: {len(line.stages)}. Signals: {len(line.signals)}. Quality indices: {len(line.quality)}."
+        f"Wrote {output}. Stages: {len(line.stages)}. Signals: {len(line.signals)}. "
+        f"Quality indices: {len(line.quality)}."
     )
     echo(
         f"Check the guesses marked in it, then: koopline train {output} {' '.join(map(str, history))} -o model.koop"

@@ -189,7 +189,7 @@ class _BlockReader:
             tags.is_in([tag for tag, name in self._names.items() if name in some])
             for some in (self._reading.text_tags, self._reading.quality)
         )
-        values = np.empty(len(chunk))
+        values: Floats = np.empty(len(chunk))
         values[~is_text.to_numpy()] = self._amounts[column].read(chunk[column].filter(~is_text))
         values[is_text.to_numpy()] = read_labels(chunk[column].filter(is_text), self._reading.labels)
         # A row that names a tag and has no value says that the tag had none.

@@ -52,6 +52,6 @@ def column_kind(cells: pl.Series) -> Kind:
     """The kind of most of the cells that say anything."""
     filled = cells.drop_nulls()
     kinds = [cell_kind(cell) for cell in filled.gather_every(len(filled) // _KIND_SAMPLE + 1)]
-    telling = [kind for kind in kinds if kind not in ("blank", "status")]
+    telling: list[Kind] = [kind for kind in kinds if kind not in ("blank", "status")]
     candidates: list[Kind] = ["date", "clock", "number", "text"]
     return max(candidates, key=telling.count) if telling else "blank"

@@ -22,6 +22,7 @@ _FIRST_CHUNK_CHARACTERS = 1 << 17
 _CHUNK_CHARACTERS = 1 << 23
 _CHUNK_CELLS = 1 << 21
 _LINES_IN_ONE_CELL = 1000
+_FLAT_KINDS = (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Datetime, pl.Date, pl.Time, pl.Null)
 # Single-byte encodings cannot be told apart from a few accents, so only the commonest is on offer.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
@@ -71,7 +72,10 @@ def _failures_explained(path: Path) -> Iterator[None]:
 def _parquet_chunks(path: Path) -> Iterator[pl.DataFrame]:
     with _failures_explained(path):
         frame = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
-        flat = [name for name, kind in frame.collect_schema().items() if not kind.is_nested()]
+        flat = [
+            name for name, kind in frame.collect_schema().items() if kind.is_numeric() or kind in _FLAT_KINDS
+        ]
+        frame = frame.with_columns(pl.selectors.by_dtype(pl.Categorical, pl.Enum, pl.Null).cast(pl.String))
         yield from frame.select(flat).collect_batches(chunk_size=_CHUNK_CELLS // max(len(flat), 1))
 
 
@@ -101,7 +105,9 @@ def _exact_cells(texts: pl.Series, amounts: pl.Series) -> pl.Series:
 def _encoding_of(path: Path, start: bytes) -> str:
     # A UTF-16 line ends one byte after the byte that ended the sample.
     sample = start[: len(start) // 4 * 4] if b"\0" in start else start
-    match = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    matches = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0)
+    # The library ranks by how much a text is like prose, but bytes that are valid UTF-8 are hardly ever anything else.
+    match = min(matches, key=lambda match: match.encoding != "utf_8" or b"\0" in sample, default=None)
     if match is None or "\0" in str(match):
         raise UserError(
             f"{path} is not CSV, xlsx or Parquet, or has an unusual encoding. Unpack it if it is compressed, "

@@ -76,7 +76,7 @@ def find_header(head: pl.DataFrame, known: Collection[str]) -> Header:
         return Header(None, [], start, start)
     chosen = max(heading, key=lambda number: _merit(rows, number, known))
     start = chosen + 1
-    while start < len(rows) and (not any(rows[start]) or _is_heading(rows[start], kinds)):
+    while start < len(rows) and _is_under_heading(rows[start], kinds):
         start += 1
     below = rows[chosen + 1 : start]
     units = next((row for row in below if any(row) and max(len(cell or "") for cell in row) <= 20), ())
@@ -92,6 +92,15 @@ def _is_heading(row: Row, kinds: list[Kind]) -> bool:
     over_numbers = [found for kind, found in pairs if kind == "number"]
     words = over_numbers.count("text")
     return words > 0 and (words >= over_numbers.count("number") or over_numbers[0] == "text")
+
+
+def _is_under_heading(row: Row, kinds: list[Kind]) -> bool:
+    """Whether a row is blank, or has units or descriptions."""
+    pairs = [(kind, cell) for kind, cell in zip(kinds, row, strict=True) if cell]
+    if "date" in kinds or "clock" in kinds:
+        return not any(kind == cell_kind(cell) != "text" for kind, cell in pairs)
+    over_numbers = ["text" if cell == "-" else cell_kind(cell) for kind, cell in pairs if kind == "number"]
+    return not pairs or over_numbers.count("text") > 3 * over_numbers.count("number")
 
 
 def _is_data(row: Row, kinds: list[Kind]) -> bool:

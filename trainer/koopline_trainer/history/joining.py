@@ -52,8 +52,10 @@ def join_blocks(line: Line, blocks: list[Block], reading: Reading) -> Parts:
     time = np.maximum.accumulate(np.maximum(left_at, entry), axis=0).T
     ids = pl.int_range(1, roster.size + 1, eager=True).cast(pl.String) if roster.part is None else roster.part
     signals, readings = np.vsplit(values, [len(line.signals)])
-    parts = Parts(line, ids.to_list(), np.ones(time.shape, bool), time, signals.T, readings.T, reading.labels)
-    return parts if (np.diff(time[:, 0]) >= 0).all() else parts.take(np.argsort(time[:, 0], kind="stable"))
+    joined = Parts(
+        line, ids.to_list(), np.ones(time.shape, bool), time, signals.T, readings.T, reading.labels
+    )
+    return joined if (np.diff(time[:, 0]) >= 0).all() else joined.take(np.argsort(time[:, 0], kind="stable"))
 
 
 def _fill(column: Floats, parts: Ints, found: Floats) -> None:

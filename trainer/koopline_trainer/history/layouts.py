@@ -5,6 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+import numpy as np
+import polars as pl
+
 from koopline_edge.errors import UserError
 from koopline_trainer.history.headers import match_names
 from koopline_trainer.history.tables import Table
@@ -50,7 +53,7 @@ def find_layout(table: Table, time: str | None, part: str | None, tags: Collecti
     tag_columns = {found[tag] for tag in tags if tag in found} - {part_column}
     free = [name for name in table.names if name not in tag_columns and name != part_column]
     dated = [name for name in free if table.kinds[name] == "date"]
-    counted = [name for name in free if table.kinds[name] in ("number", "clock") and _TIME.fullmatch(name)]
+    counted = [name for name in free if _TIME.fullmatch(name) and _counts_time(table, name)]
     if not part_column and (groups := _side_by_side(table, dated or counted, named_time)):
         return Layout(groups, statuses=_statuses_beside(table, free, in_groups=True))
     first = named_time or next(
@@ -65,11 +68,26 @@ def find_layout(table: Table, time: str | None, part: str | None, tags: Collecti
     )
 
 
+def _counts_time(table: Table, column: str) -> bool:
+    """A column called `Time` or `T` may as well be a duration or a temperature, which neither rise nor are vast."""
+    if table.kinds[column] != "number":
+        return table.kinds[column] == "clock"
+    amounts = (
+        table.sample[column].str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls().to_numpy()
+    )
+    steps = np.sign(np.diff(amounts))
+    return bool((amounts > 1e8).all() or abs(steps.sum()) > 0.8 * np.abs(steps).sum() > 4)
+
+
 def _side_by_side(table: Table, times: list[str], named_time: str | None) -> list[Group]:
-    """Groups that each open with their own time column, or none if the table is not laid out so."""
+    """Groups that each have their own time column, or none if the table is not laid out so."""
     names = [name for name in table.names if table.kinds[name] != "blank" or not name.startswith("column_")]
+    if len(times) < 2:
+        return []
+    if names[0] != times[0] and names[-1] == times[-1] and len(names) == 2 * len(times):
+        names, times = names[::-1], times[::-1]
     starts = [names.index(name) for name in times]
-    if len(starts) < 2 or starts[0] != 0:
+    if starts[0] != 0:
         return []
     ends = [*starts[1:], len(names)]
     groups = [Group((names[start],), names[start + 1 : end]) for start, end in zip(starts, ends, strict=True)]

@@ -104,8 +104,8 @@ def _tidy(text: pl.Series, with_unit: bool = True) -> pl.Series:
     if with_unit:
         text = text.str.replace(_WITH_UNIT, "$1")
     return (
-        text.str.replace_all(r"(\d)[ '’\xa0\u202f](\d{3})", "$1$2")
-        .str.replace_all(r"(\d)[ '’\xa0\u202f](\d{3})", "$1$2")
+        text.str.normalize("NFKC")
+        .str.replace_all(r"\b[ '’](\d{3})", "$1")
         .str.replace(r"^[−–](.+)$|^\((.+)\)$|^(.+)-$", "-$1$2$3")
         .str.replace(r"^'", "")
     )

@@ -23,9 +23,9 @@ _MAX_DECIMALS = 9
 
 def held(values: Floats, time: Times, repeats: Literal["auto", "readings", "held"] = "auto") -> Bools:
     """Which values only repeat the reading in the row before. NaN parts one run of equal values from the next."""
-    repeat = np.append(False, values[1:] == values[:-1])
+    repeat: Bools = np.append(False, values[1:] == values[:-1])
     if repeats != "auto" or not repeat.any():
-        return repeat & (repeats == "held")
+        return repeat if repeats == "held" else np.zeros(len(values), bool)
     starts = np.flatnonzero(~repeat)
     lengths = np.diff(starts, append=len(values))
     read = ~np.isnan(values[starts])
@@ -40,7 +40,7 @@ def held(values: Floats, time: Times, repeats: Literal["auto", "readings", "held
     if typical >= _SHORT_HOLD_ROWS or (typical >= 2 and np.median(durations[read]) >= _SHORT_HOLD_TIME):
         return repeat
     chance = ((lengths[read] > 1).sum() + 1) / (read.sum() + 2)
-    too_long = (lengths - 1 > log(_TOO_RARE) / log(chance)) & ~_recurring(levels, read)
+    too_long: Bools = (lengths - 1 > log(_TOO_RARE) / log(chance)) & ~_recurring(levels, read)
     return repeat & np.repeat(too_long, lengths)
 
 

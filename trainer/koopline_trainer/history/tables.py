@@ -21,8 +21,8 @@ from koopline_trainer.history.stamps import StampReader
 ROW = " row"
 
 _SAMPLE_ROWS = 1000
-_TOTALS = r"(grand |sub)?totals?|sum|summe|gesamt|average|avg|mean|mittelwert|end of .*"
-_STATISTICS = r"|min(imum)?|max(imum)?|count|median|st(an)?d.*"
+_SUMMARY = r"(grand |sub)?totals?|sum|summe|gesamt|average|avg|mean|mittelwert|min(imum)?|max(imum)?|count|std\.? ?dev"
+_SUMMARY_ROWS = 6
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,10 @@ class Table:
         return AmountReader(f"{self.source}, column {column}", self.settings.decimal or self._decimal_mark)
 
     def stamp_reader(self, column: str, notes: list[str]) -> StampReader:
-        return StampReader(
-            f"{self.source}, column {column}", self.settings, partial(self.column, column), notes
-        )
+        settings = self.settings
+        if settings.time_unit is None and self.units.get(column) in ("ms", "min", "h"):
+            settings = settings.model_copy(update={"time_unit": self.units[column]})
+        return StampReader(f"{self.source}, column {column}", settings, partial(self.column, column), notes)
 
     @cached_property
     def _decimal_mark(self) -> DecimalMark | None:
@@ -87,15 +88,24 @@ class Table:
 
     def _are_data(self, chunk: pl.DataFrame) -> pl.Series:
         """False for rows above the data, blank rows, comments, totals and the header on a later page."""
-        first = pl.nth(1).str.strip_chars()
-        others_blank = pl.all_horizontal(pl.nth(range(2, len(self.names) + 1)).is_null(), True)
-        summary = _TOTALS if self.first_is_text else _TOTALS + _STATISTICS
-        aside = first.str.contains(rf"(?i)^({summary}):?$|^# |^[-=_]{{4,}}$")
+        first = pl.col("first")
+        cells = chunk.select(
+            ROW,
+            first=pl.nth(1),
+            alone=pl.all_horizontal(pl.nth(range(2, len(self.names) + 1)).is_null(), True),
+        )
+        aside = first.str.contains(r"^(# |[-=_]{4,}$)")
+        summary = first.str.contains(rf"(?i)^\s*({_SUMMARY}):?\s*$")
+        if self.first_is_text:
+            # Total may also be a tag or a category, but then it neither stands last nor once only.
+            last = cells["first"].tail(_SUMMARY_ROWS).drop_nulls()
+            words = last.filter(last.str.contains(rf"(?i)^\s*({_SUMMARY}):?\s*$"))
+            summary = first.is_in([word for word in words if (cells["first"] == word).sum() == 1])
         if self.has_header:
-            aside |= first.str.strip_prefix("\ufeff") == self.names[0]
-        lone_cell = first.str.contains(r"^$|[A-Za-z]{3}.* |^[#\x1a]" if len(self.names) > 1 else "^$")
-        skipped = aside.fill_null(False) | (others_blank & lone_cell.fill_null(True))
-        return chunk.select((pl.col(ROW) > self.first_row) & ~skipped).to_series()
+            aside |= first.is_in([self.names[0], f"\ufeff{self.names[0]}"])
+        remark = first.str.contains(r"^\s*$|[A-Za-z]{3}.* |^[#`\x1a]" if len(self.names) > 1 else r"^\s*$")
+        skipped = (aside | summary).fill_null(False) | (pl.col("alone") & remark.fill_null(True))
+        return cells.select((pl.col(ROW) > self.first_row) & ~skipped).to_series()
 
     def _refuse_long_rows(self, beyond: pl.DataFrame, wanted: pl.Series, rows_before: int) -> None:
         for cells in beyond:

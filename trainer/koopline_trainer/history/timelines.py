@@ -102,7 +102,7 @@ class Timeline:
         if len(turns) != 1:
             return None
         after_turn = np.arange(len(rows)) > turns[0]
-        return earliest + np.where(after_turn == self.forward, rows[_LATER].to_numpy(), 0)
+        return np.where(after_turn == self.forward, earliest + rows[_LATER].to_numpy(), earliest)
 
     def _where(self, chunk: pl.DataFrame, row: int) -> str:
         stamp = " ".join(str(chunk[column][row]) for column in self._readers)

@@ -148,21 +148,18 @@ def leave_out_repeats(columns: list[Column], aligned: dict[str, Floats]) -> None
     table = np.column_stack([aligned[column.name] for column in kept])
     correlation = _correlations(table[:: len(table) // _COMPARED_ROWS + 1])
     for later, column in enumerate(kept):
-        for earlier in np.flatnonzero(np.abs(correlation[later, :later]) > 0.5):
+        for earlier in np.flatnonzero(np.abs(correlation[later, :later]) > 0.5).tolist():
             original, (one, other) = kept[earlier], table[:, [earlier, later]].T
             both = ~np.isnan(one + other)
             same = (one[both] == other[both]).mean()
-            tight = abs(correlation[later, earlier]) > 0.9995
-            if original.use == "quality" and (
-                same > 0.95
-                and len(np.unique(one[both])) > 2
-                or same == 1
-                or (tight and column.use == "signal")
-            ):
+            # A few cells may have been mended in one copy only, and a copy may be in another unit.
+            nearly = same > 0.95 and len(np.unique(one[both])) > 2
+            rescaled = abs(correlation[later, earlier]) > 0.9995 and column.use == "signal"
+            if original.use == "quality" and (same == 1 or nearly or rescaled):
                 column.leave_out(f"repeats the quality index {original.name}")
-            elif original.use == "signal" and same == 1:
+                break
+            if original.use == "signal" and same == 1:
                 column.leave_out(f"is a duplicate of {original.name}")
-            if column.use == "out":
                 break
 
 
