@@ -1,7 +1,5 @@
 """The engine's entry to advice. It only notes each batch, unless a review is due or a part needs advice."""
 
-from typing import TYPE_CHECKING
-
 import msgspec
 
 from koopline_edge.advice.context import Context
@@ -13,17 +11,15 @@ from koopline_edge.batches import Estimated
 from koopline_edge.config.advice import AdviceSettings
 from koopline_edge.config.line import Line
 from koopline_edge.errors import UserError
+from koopline_edge.estimation.estimator import Estimator
 from koopline_edge.estimation.model import Model
 from koopline_edge.events import Command, JobResult
 from koopline_edge.outlet import Outlet
 
-if TYPE_CHECKING:
-    from koopline_edge.estimation.estimator import Estimator
-
 
 class Advisor:
     def __init__(
-        self, model: Model, line: Line, settings: AdviceSettings, estimator: "Estimator", outlet: Outlet
+        self, model: Model, line: Line, settings: AdviceSettings, estimator: Estimator, outlet: Outlet
     ) -> None:
         self._context = Context(model, line, settings, estimator, outlet)
         self._line = LineAdvice(self._context)

@@ -1,7 +1,5 @@
 """What advice for the line and advice for parts both work with."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from koopline_edge.advice.controls import Controls
@@ -12,16 +10,14 @@ from koopline_edge.advice.suggestions import Suggestions
 from koopline_edge.arrays import Floats, Ints
 from koopline_edge.config.advice import AdviceSettings
 from koopline_edge.config.line import Line
+from koopline_edge.estimation.estimator import Estimator
 from koopline_edge.estimation.model import Model
 from koopline_edge.outlet import Outlet
-
-if TYPE_CHECKING:
-    from koopline_edge.estimation.estimator import Estimator
 
 
 class Context:
     def __init__(
-        self, model: Model, line: Line, settings: AdviceSettings, estimator: "Estimator", outlet: Outlet
+        self, model: Model, line: Line, settings: AdviceSettings, estimator: Estimator, outlet: Outlet
     ) -> None:
         self.line, self.settings, self.outlet = line, settings, outlet
         self.evidence = Evidence.from_plain(model.bundle.sections["advice"])
@@ -38,3 +34,10 @@ class Context:
         for stage, columns in enumerate(self.line.signal_columns[: last_stage + 1]):
             features[..., columns] = self._estimator.features_of(stage, serials)
         return features
+
+    def is_of_product(self, serial: int, stage: int, product: int) -> bool:
+        """As far as is known once the part has left the stage."""
+        column = self.product_column
+        if column is None or column >= self.line.signal_columns[stage].stop:
+            return True
+        return bool(self.features(np.array([serial]), stage)[0, 0, column] == product)

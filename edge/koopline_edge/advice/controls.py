@@ -21,6 +21,10 @@ class Controls:
         self.names = [listed[column][0] for column in evidence.controls]
         signals = [listed[column][1] for column in evidence.controls]
         self.stage = stage_numbers(line.signal_columns)[evidence.controls]
+        # For each stage, its controls' numbers and their columns among its signals.
+        self.places: list[list[tuple[int, int]]] = [[] for _ in line.stages]
+        for number, (stage, column) in enumerate(zip(self.stage.tolist(), evidence.controls.tolist(), strict=True)):
+            self.places[stage].append((number, column - line.signal_columns[stage].start))
         self.locked = np.array([signal.locked for signal in signals], bool)
         self.settle = np.array([signal.settle for signal in signals])
         # To serve one part alone, a control must get there and back between two parts.

@@ -8,8 +8,6 @@ from koopline_edge.arrays import Bools, Floats, Ints, Plain
 
 # The lengths in parts of the recent stretches from which the coming level of quality is judged.
 OUTLOOK_SPANS = (128, 32, 8)
-# The distances in parts at which a noise's persistence is measured.
-PERSISTENCE_LAGS = (1, 2, 4, 8, 16, 32, 64)
 
 
 class Region(Struct, frozen=True):
@@ -65,8 +63,6 @@ class Evidence(Struct, frozen=True):
     # Outlook spans by quality indices: how much of a recent stretch's deviation lasts, and its usual size.
     lasting: Floats
     usual_deviation: Floats
-    # Persistence lags by signals: how much of a noise's deviation lasts. Zero for other signals.
-    persistence: Floats
     # Parts by views by signals: the features of parts from all over the history.
     sample: Floats
     # The usual seconds from one part to the next, and to each stage's exit from the one before.

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from koopline_edge.arrays import Bools, Floats, Ints, Plain, Times
-from koopline_edge.batches import Estimated
+from koopline_edge.batches import Estimated, Status
 from koopline_edge.config.line import Line
 
 KEPT = 192
@@ -92,6 +92,11 @@ class Journal:
             )
         for read in estimated.tracked.readings:
             self.readings[read.stage].add(ReadingRows(read.order, read.serial, read.values))
+
+    def latest(self, stage: int, order: int) -> tuple[int, Floats]:
+        """The status and signals of the last part to have left the stage by then."""
+        rows = self.exits[stage].recent(order, 1)
+        return (int(rows.status[0]), rows.signals[0]) if len(rows.order) else (Status.NONE, np.empty(0))
 
     def snapshot(self) -> Plain:
         return {

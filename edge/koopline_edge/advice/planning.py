@@ -55,7 +55,6 @@ class Planner:
         self._line, self._evidence, self._controls = line, evidence, controls
         self._response, self._alpha = response, alpha
         self._product = list(line.signals).index(line.product) if line.product else None
-        self._categories = np.flatnonzero([signal.categorical for signal in line.signals.values()])
 
     def plan(self, situation: Situation) -> Plain:
         evidence, response, position = self._evidence, self._response, situation.position
@@ -71,11 +70,8 @@ class Planner:
         examined = self._examined(situation)
         draws = self._draws(count, len(parts), len(examined))
         surface = self._surface(parts[draws], quality[draws], level, examined)
-        plan = {"surface": vars(surface), "limits": situation.limits, "measured": position.measured}
-        plan["product"] = situation.product
-        plan |= self._ahead(parts[:count][-64:], quality[:count][-64:], since)
-        plan["move"] = self._best_move(situation, surface, parts[draws], quality[draws], examined)
-        return plan
+        move = self._best_move(situation, surface, parts[draws], quality[draws], examined)
+        return {"surface": vars(surface), "limits": situation.limits, "product": situation.product, "move": move}
 
     def _history_like(self, situation: Situation) -> Floats:
         sample = self._evidence.sample
@@ -97,7 +93,7 @@ class Planner:
     def _surface(self, draws: Floats, quality: Floats, level: Floats, examined: Ints) -> Surface:
         evidence = self._evidence
         steps = _STEP * np.diag(evidence.scale)[examined]
-        slopes = np.zeros((len(evidence.scale), *quality.shape))
+        slopes: Floats = np.zeros((len(evidence.scale), *quality.shape))
         slopes[examined] = self._response.slopes(draws, steps, quality) / _STEP
         slope = slopes[:, : len(draws) // 2].mean(axis=1)
         slope[examined] += evidence.slope_correction[examined]
@@ -110,19 +106,6 @@ class Planner:
             2 * (slopes * deviations).mean(axis=1),
             np.einsum("cdq,edq->ceq", slopes, slopes) / len(draws),
         )
-
-    def _ahead(self, recent: Floats, quality: Floats, since: Floats) -> Plain:
-        """For advice on single parts: the noises to expect, and what their spread adds to a forecast made at them."""
-        typical = recent[:, 0].mean(axis=0)
-        typical[self._categories] = recent[-1, 0, self._categories]
-        offset, variance = np.zeros((2, len(self._line.stages), quality.shape[1]))
-        for stage in np.unique(self._controls.stage[self._controls.quick]):
-            unforeseen = quality - self._response.quality(
-                self._response.completed(recent, stage - 1, typical)
-            )
-            offset[stage] = unforeseen.mean(axis=0) + since @ self._evidence.slope_correction
-            variance[stage] = unforeseen.var(axis=0) + self._evidence.scatter**2
-        return {"typical": typical, "offset": offset, "unforeseen": variance}
 
     def _best_move(
         self, situation: Situation, surface: Surface, draws: Floats, quality: Floats, examined: Ints

@@ -39,14 +39,3 @@ class Response:
         sides = np.resize([1.0, -1.0], (len(features), 1))
         changes: Floats = (self.quality(self.moved(features, steps[:, None, :] * sides)) - quality) * sides
         return changes
-
-    def completed(self, features: Floats, stage: int, inputs: Floats) -> Floats:
-        """Parts known up to `stage`, with the later stages' controls and noises at `inputs` and their states usual."""
-        signals = np.array(np.broadcast_to(inputs, features[:, 0].shape))
-        known = self._columns[stage].stop
-        signals[:, :known] = features[:, 0, :known]
-        for later, columns in enumerate(self._columns[stage + 1 :], stage + 1):
-            signals[:, columns] = self._model.usual.states(later, signals[:, : columns.stop])
-        completed = features.copy()
-        completed[:, :, known:] = signals[:, None, known:]
-        return completed

@@ -114,14 +114,14 @@ class Solver:
             allowed = self._region.covers(present, moves[rows]) & (outside[1:] <= outside[0])
             yield from moves[rows[allowed]]
 
-    def worthwhile(self, mean: Floats, position: Position, toll: Floats) -> Floats | None:
-        """The best move, if its gain on the surface exceeds its uncertainty."""
+    def worthwhile(self, mean: Floats, position: Position, toll: Floats) -> tuple[Floats, Floats] | None:
+        """The best move and its shift in the mean, if its gain on the surface exceeds its uncertainty."""
         move = next(self.moves(mean, position, toll), None)
         if move is None:
             return None
         (shift,), (widening,) = self.surface.changes(move[None])
         gain = -self._pull_at(mean + shift / 2) @ shift - self.by_variance @ widening
-        return move if gain > self.doubt(mean, move, shift) else None
+        return (move, shift) if gain > self.doubt(mean, move, shift) else None
 
     def doubt(self, mean: Floats, move: Floats, shift: Floats) -> float:
         """The standard error of a move's gain, from doubt about where quality stands and about the slopes."""

@@ -52,14 +52,6 @@ class Suggestions:
         self._line, self._evidence, self._controls = line, evidence, controls
         self._journal, self._outlet = journal, outlet
         self._indices = list(line.quality)
-        # For each stage, its controls' numbers and their columns among its signals.
-        self._places = [
-            [
-                (n, int(evidence.controls[n]) - columns.start)
-                for n in np.flatnonzero(controls.stage == stage).tolist()
-            ]
-            for stage, columns in enumerate(line.signal_columns)
-        ]
         self.dials = [Dial() for _ in controls.names]
         self.for_line: list[Sent] = []
         self._for_parts: list[dict[int, Sent]] = [{} for _ in line.stages]
@@ -126,7 +118,7 @@ class Suggestions:
 
     def catch_up(self, stage: int, moment: Moment) -> None:
         """Looks at the parts that have left the stage since the last look."""
-        if not self._places[stage]:
+        if not self._controls.places[stage]:
             return
         rows = self._journal.exits[stage].recent(moment.order, after=self._seen[stage])
         if not len(rows.order):
@@ -136,12 +128,12 @@ class Suggestions:
         own = {row: waiting.pop(serial) for row, serial in enumerate(serials) if serial in waiting}
         for row, sent in own.items():
             self._close_for_part(sent, rows, row, moment)
-        for number, column in self._places[stage]:
+        for number, column in self._controls.places[stage]:
             usable = ~np.isnan(rows.signals[:, column])
             usable[[row for row, sent in own.items() if number in sent.moves]] = False
             if usable.any():
                 values, tags = rows.signals[usable, column].tolist(), rows.setpoints[usable, column].tolist()
-                self.dials[number].see(values, tags, rows.time[usable].tolist(), self._evidence.scale[number])
+                self.dials[number].see(values, tags, rows.time[usable].tolist(), float(self._evidence.scale[number]))
 
     def follows_for_parts(self, stage: int) -> bool:
         return self.heed[stage] > 0.5 and self.counts["part_followed"] > 0
@@ -185,7 +177,7 @@ class Suggestions:
         self.outcomes = msgspec.convert(state["outcomes"], list[Outcome])
 
     def _close_for_part(self, sent: Sent, rows: ExitRows, row: int, moment: Moment) -> None:
-        followed = _followed(sent, {n: rows.signals[row, column] for n, column in self._places[sent.stage]})
+        followed = _followed(sent, {n: rows.signals[row, column] for n, column in self._controls.places[sent.stage]})
         self.heed[sent.stage] += _HEED_RATE * (followed - self.heed[sent.stage])
         read = self._journal.readings[sent.stage].recent(moment.order, after=int(rows.order[row]))
         readings = _means(read.values[read.serial == sent.serial], rows.value.shape[1])

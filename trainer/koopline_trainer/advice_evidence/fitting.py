@@ -12,7 +12,7 @@ from koopline_edge.times import SECOND
 from koopline_trainer.advice_evidence.coverage import covered_region
 from koopline_trainer.advice_evidence.effects import Effects, measure_effects
 from koopline_trainer.advice_evidence.moves import barely_moved, only_reacted
-from koopline_trainer.advice_evidence.persistence import autocorrelations, lasting_shares
+from koopline_trainer.advice_evidence.persistence import lasting_shares
 from koopline_trainer.parts import Parts
 from koopline_trainer.sdk.part_features import feature_chunks
 
@@ -55,7 +55,6 @@ def fit_advice(bundle: Bundle, parts: Parts, held_out: Floats) -> Plain:
     quality_scale = np.where(quality_scale > 0, quality_scale, 1.0)
     slope, correction, error = _reconciled(response, sample, scale, effects)
     lasting, usual_deviation = lasting_shares(response.quality(response.held(run, mean)))
-    is_noise = np.array([s.role == "noise" and not s.categorical for s in line.signals.values()], bool)
     delayed, whole = (
         np.linalg.norm(each / quality_scale, axis=1) for each in (effects.delayed, effects.slope)
     )
@@ -75,7 +74,6 @@ def fit_advice(bundle: Bundle, parts: Parts, held_out: Floats) -> Plain:
         scatter=_scatter(parts.readings - held_out, quality_scale),
         lasting=lasting,
         usual_deviation=usual_deviation,
-        persistence=autocorrelations(standard[-_RUN:, terms.starts[:-1]]) * is_noise,
         sample=sample,
         cycle=float(np.median(np.diff(parts.time[:, 0]))) / SECOND,
         transit=np.r_[0.0, np.median(np.diff(complete), axis=0)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from koopline_edge.advice.evidence import OUTLOOK_SPANS, PERSISTENCE_LAGS
+from koopline_edge.advice.evidence import OUTLOOK_SPANS
 from koopline_edge.arrays import Floats
 
 # The parts over which a setting for the line should serve.
@@ -27,10 +27,3 @@ def lasting_shares(quality: Floats) -> tuple[Floats, Floats]:
         sizes.append(np.sqrt(power))
         level += shares[-1] * deviation
     return np.array(shares), np.array(sizes)
-
-
-def autocorrelations(standardised: Floats) -> Floats:
-    """Persistence lags by columns."""
-    products = [(standardised[lag:] * standardised[:-lag]).sum(axis=0) for lag in PERSISTENCE_LAGS]
-    correlations: Floats = np.clip(np.array(products) / ((standardised**2).sum(axis=0) + 1e-9), 0, 1)
-    return correlations

@@ -68,7 +68,7 @@ def _mixer_power(v: Values) -> Floats:
 
 
 def _compound_viscosity(v: Values) -> Floats:
-    breakdown = 0.25 * (v["DumpTemperature"] - 140)
+    breakdown: Floats = 0.25 * (v["DumpTemperature"] - 140)
     return 60 + 1.1 * (v["PolymerViscosity"] - 55) - breakdown - 0.04 * (v["Humidity"] - 45)
 
 
