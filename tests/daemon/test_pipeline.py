@@ -1,0 +1,74 @@
+import json
+
+import numpy as np
+import pytest
+
+from koopline_edge.config.site import Site
+from koopline_edge.daemon import intake as intakes
+from koopline_edge.daemon.intake import ArrivalClock, Intake
+from koopline_edge.daemon.pipeline import Pipeline
+from koopline_edge.estimation.bundle import read_bundle
+from koopline_edge.estimation.model import Model
+from koopline_edge.events import Samples
+from koopline_edge.store.journal import decode_events
+from koopline_edge.times import SECOND, now
+from tests.support.seals import stage_messages
+
+
+@pytest.fixture
+def start(tmp_path, seals_model):
+    def started(**settings):
+        site = Site.model_validate({"model": seals_model, "state": tmp_path, "mqtt": {}, **settings})
+        pipeline = Pipeline(site, Model(read_bundle(seals_model)))
+        pipeline.recover()
+        return pipeline, Intake(site, pipeline.engine.line, 0)
+
+    return started
+
+
+def batches(intake, messages):
+    for topic, payload in messages:
+        intake.message(f"koopline/seals/{topic}", json.dumps(payload).encode(), False)
+    return intake.take()
+
+
+def estimates(output):
+    return [json.loads(message.payload) for message in output.messages if message.topic.startswith("estimate/")]
+
+
+def test_spooled_inputs_survive_a_restart_and_give_late_estimates_once_they_are_old(start):
+    pipeline, intake = start()
+    fresh, _ = pipeline.step(batches(intake, stage_messages(500)), now())
+    assert [estimate["late"] for estimate in estimates(fresh)] == [False] * 1000
+
+    pipeline, _ = start()
+    old, behind = pipeline.step([], now() + 60 * SECOND)
+    assert behind and not pipeline.has_work
+    assert [estimate["late"] for estimate in estimates(old)] == [True] * 500
+    assert not [message for message in old.messages if message.topic.startswith("setpoint/")]
+
+
+def test_a_full_spool_sheds_and_counts_and_still_brings_each_tag_up_to_date(start):
+    pipeline, intake = start(storage={"max_size": "1MB"})
+    flood = batches(intake, [*stage_messages(2000), ("in/mixing", {"values": {"Humidity": 61}})])
+    scored = len(estimates(pipeline.step(flood, now())[0]))
+    while pipeline.has_work:
+        scored += len(estimates(pipeline.step([], now())[0]))
+    assert 0 < scored < 6000
+    assert scored + pipeline.store.status()["inputs_lost"] == 6001
+
+    inputs = pipeline.store.inputs
+    position = inputs.end
+    pipeline.step(batches(intake, [("in/mixing", {"values": {"RotorSpeed": 45}})]), now())
+    caught_up = decode_events(pipeline.store.read(inputs, position).body)[0]
+    assert isinstance(caught_up, Samples) and caught_up.initial
+    assert caught_up.value.tolist() == [61]
+
+
+def test_arrivals_never_go_back_when_the_clock_is_set_back(monkeypatch):
+    clock = ArrivalClock(0)
+    before = clock.read()
+    monkeypatch.setattr(intakes, "now", lambda: before - 3600 * SECOND)
+    readings = [clock.read() for _ in range(1000)]
+    assert readings[0] >= before
+    assert np.all(np.diff(readings) >= 0)
