@@ -1,9 +1,11 @@
 """`koopline-edge`: the commands for the box."""
 
+from koopline_edge.commands.acknowledge import acknowledge
 from koopline_edge.commands.app import run_program
 from koopline_edge.commands.browse import browse
 from koopline_edge.commands.certificate import certificate
 from koopline_edge.commands.run import run
+from koopline_edge.commands.shelve import shelve
 from koopline_edge.commands.status import audit, status
 
 
@@ -16,5 +18,7 @@ def main() -> None:
             audit,
             browse,
             certificate,
+            acknowledge,
+            shelve,
         ],
     )
