@@ -179,3 +179,9 @@ def test_a_long_file_may_name_parts_in_place_of_times(tmp_path):
 def test_a_file_that_matches_no_part_is_refused(tmp_path, lab, message):
     with pytest.raises(UserError, match=f"export1.csv.*{message}"):
         parts_of(two_stages(), written(tmp_path, "id,Force,Heat\nA,1,2\nB,3,4\n", lab))
+
+
+def test_a_file_of_slow_signals_latches_beside_a_faster_one(tmp_path):
+    fast = text("tag,time,value", (row for row in LONG if row[0] == "Speed"))
+    parts = parts_of(small_line(), written(tmp_path, wide([1], rows=[0, 10]), fast))
+    np.testing.assert_array_equal(parts.signals[:, 1], np.repeat([VALUES[0, 1], VALUES[10, 1], nan], 10))

@@ -9,7 +9,10 @@ from tests.support.history import parts_of, samples_of, small_line, stamps, writ
 
 EVERY_SECOND = {"every": "1s"}
 # Berlin's clocks went from 03:00 back to 02:00 that night.
-AUTUMN = [f"2024-10-27 {clock}" for clock in "01:40 02:00 02:20 02:40 02:00 02:20 02:40 03:00".split()]
+AUTUMN = [
+    f"2024-10-27 {clock}"
+    for clock in ["01:40", "02:00", "02:20", "02:40", "02:00", "02:20", "02:40", "03:00"]
+]
 AUTUMN_IN_UTC = stamps(np.datetime64("2024-10-26T23:40") + 20 * np.arange(8))
 
 

@@ -65,14 +65,13 @@ def _fill(column: Floats, parts: Ints, found: Floats) -> None:
 
 
 def _roster_by_time(lead: list[Block]) -> _Roster:
-    rowwise = [block for block in lead if not block.own_pace]
-    if rowwise:
-        longest = max(rowwise, key=len)
+    longest = max(lead, key=lambda block: (len(block), not block.own_pace))
+    if not longest.own_pace:
         return _Roster(len(longest), None, longest.time)
-    time = shared_times([block.time for block in lead if block.time is not None])
+    time = shared_times([block.time for block in lead if block.own_pace and block.time is not None])
     if time is None:
         raise UserError(
-            f"{lead[0].source}: each tag has its own times, so no row is a part. Say how parts are told apart "
+            f"{longest.source}: each tag has its own times, so no row is a part. Say how parts are told apart "
             "with `track:` on each stage of the line file, such as `track: {every: 10s}` on the first."
         )
     return _Roster(len(time), None, time)

@@ -153,12 +153,11 @@ def _parse(text: pl.Series, order_for: Callable[[str], DateOrder]) -> pl.DataFra
             break
         time, local = _reading_like(example, order_for)
         unread = pl.col("time").is_null()
-        frame = frame.with_columns(
-            time=pl.coalesce("time", _if_plausible(time)),
-            local=pl.when(unread).then(local).otherwise("local"),
-        ).with_columns(text=pl.when(unread & (pl.col("text") != example)).then("text"))
+        frame = frame.with_columns(read=time, local=pl.when(unread).then(local).otherwise("local"))
+        frame = frame.with_columns(time=pl.coalesce("time", _if_plausible(pl.col("read"))))
+        frame = frame.with_columns(text=pl.when(unread & (pl.col("text") != example)).then("text"))
         waiting = frame["text"].drop_nulls()
-    return frame.drop("text")
+    return frame.select("time", "local")
 
 
 def _looks_like_time(cell: str) -> bool:

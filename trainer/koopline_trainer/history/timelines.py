@@ -16,6 +16,7 @@ from koopline_trainer.history.tables import ROW, Table
 TIME, PART, TAG = " time", " part", " tag"
 _LATER = " later"
 _HOUR = 3600 * SECOND
+_QUARTER = _HOUR // 4
 
 
 class Timeline:
@@ -144,12 +145,19 @@ def _in_utc(clock: pl.DataFrame, zone: str) -> pl.DataFrame:
     """The earliest time that each stamp can mean, null if none, and how much later it may be instead."""
     if zone == "UTC":
         return clock.select(pl.col("time").alias(TIME), pl.repeat(0, pl.len(), dtype=pl.Int64).alias(_LATER))
-    local = pl.col("time").cast(pl.Datetime("us")).dt
-    earliest = local.replace_time_zone(zone, ambiguous="earliest", non_existent="null").dt.epoch("us")
-    latest = local.replace_time_zone(zone, ambiguous="latest", non_existent="null").dt.epoch("us")
-    return clock.select(
-        pl.when("local").then(earliest).otherwise("time").alias(TIME),
-        pl.when("local").then(latest - earliest).otherwise(0).alias(_LATER),
+    # Clocks change on a quarter of an hour, so the slow look-up is needed only once for each.
+    stamps = clock.with_columns(quarter=pl.col("time") // _QUARTER * _QUARTER)
+    quarter = pl.col("quarter")
+    earliest, latest = (
+        quarter.cast(pl.Datetime("us"))
+        .dt.replace_time_zone(zone, ambiguous=which, non_existent="null")
+        .dt.epoch("us")
+        for which in ("earliest", "latest")
+    )
+    offsets = stamps.select(quarter.unique()).with_columns(offset=earliest - quarter, later=latest - earliest)
+    return stamps.join(offsets, on="quarter", maintain_order="left").select(
+        (pl.col("time") + pl.when("local").then("offset").otherwise(0)).alias(TIME),
+        pl.when("local").then("later").otherwise(0).alias(_LATER),
     )
 
 
