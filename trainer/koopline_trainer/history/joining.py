@@ -143,9 +143,9 @@ def _matches(line: Line, roster: _Roster, block: Block, notes: list[str]) -> Ite
         yield block, _by_part(line, roster, block, notes)
     elif block.time is not None and roster.time is not None:
         if (signals := block.only(line.signals)).values:
-            yield signals, _standing_at(roster.time, block.time, block.own_pace)
+            yield signals, standing_at(roster.time, block.time, block.own_pace)
         if (readings := block.only(line.quality)).values:
-            parts, rows = _sampled_at(roster.time, block.time)
+            parts, rows = sampled_at(roster.time, block.time)
             _note_unmatched(block, len(rows), "are at a time without a part", notes)
             yield readings, (parts, rows)
     elif block.time is None and block.part is None and len(block) == roster.size and roster.time is None:
@@ -181,7 +181,7 @@ def _by_part(line: Line, roster: _Roster, block: Block, notes: list[str]) -> Mat
     return pairs["place"].to_numpy(), pairs["row"].to_numpy()
 
 
-def _standing_at(part_time: Times, time: Times, own_pace: bool) -> Match:
+def standing_at(part_time: Times, time: Times, own_pace: bool) -> Match:
     """For each part, the row at its time, or else the latest before it."""
     if np.array_equal(part_time, time):
         return np.arange(len(time)), np.arange(len(time))
@@ -195,9 +195,9 @@ def _standing_at(part_time: Times, time: Times, own_pace: bool) -> Match:
     return np.flatnonzero(known), rows[known]
 
 
-def _sampled_at(part_time: Times, time: Times) -> Match:
+def sampled_at(part_time: Times, time: Times) -> Match:
     """For each row, the part at its time, or else the one just before."""
-    rows, parts = _standing_at(time, part_time, own_pace=True)
+    rows, parts = standing_at(time, part_time, own_pace=True)
     pace = np.median(np.diff(np.unique(part_time))) if part_time[-1] > part_time[0] else 0
     near = time[rows] - part_time[parts] <= 1.5 * pace
     return parts[near], rows[near]

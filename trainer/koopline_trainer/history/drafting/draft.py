@@ -19,7 +19,7 @@ from koopline_trainer.history.drafting.columns import Column, guess_columns, lea
 from koopline_trainer.history.drafting.delays import transport_lag
 from koopline_trainer.history.drafting.stages import StageDraft, guess_stages
 from koopline_trainer.history.drafting.survey import Survey, survey
-from koopline_trainer.history.joining import join_blocks, shared_times
+from koopline_trainer.history.joining import join_blocks, sampled_at, shared_times, standing_at
 
 _MAX_ROWS = 40_000
 
@@ -81,38 +81,39 @@ def _pace_of_log(found: Survey) -> int | None:
     return max(int(float(f"{np.median(steps):.2g}")), 1000) if len(steps) else SECOND
 
 
-def _aligned(
-    found: Survey, columns: list[Column], pace: int | None
-) -> tuple[Times | None, dict[str, Floats]]:
-    """The columns side by side, as a one-stage line would have them, and the rows' times if they have any."""
-    signals = dict.fromkeys(column.name for column in columns if column.use == "signal")
-    quality = dict.fromkeys(column.name for column in columns if column.use == "quality")
-    blocks = [piece for block in found.blocks if (piece := block.only([*signals, *quality])).values]
-    times = [block.time for block in blocks if block.time is not None]
-    if pace and times:
-        longest = max(times, key=len)
-        start = longest[min(1, len(longest) - 1)]
-        grid = start + pace * np.arange(min((longest[-1] - start) // pace + 1, _MAX_ROWS))
-        signals[" grid"] = None
-        blocks = [
-            Block("", grid, None, {" grid": np.zeros(len(grid))}),
-            *(
-                Block(block.source, block.time, None, block.values, True)
-                for block in blocks
-                if block.time is not None and block.time[0] <= grid[-1]
-            ),
-        ]
-    line = Line.model_validate(
-        {"name": "draft", "stages": [{"name": "all", "signals": signals, "quality": quality}]}
-    )
-    parts = join_blocks(line, blocks, Reading())
-    table = np.hstack([parts.signals[:_MAX_ROWS], parts.readings[:_MAX_ROWS]])
-    aligned = dict(zip([*signals, *quality], table.T, strict=True))
-    for column in columns:
-        if column.name in aligned:
-            values = aligned[column.name]
-            values[np.isin(values, column.keys.get("missing", []))] = np.nan
-    return parts.time[:_MAX_ROWS, 0] if times else None, aligned
+def _aligned(found: Survey, columns: list[Column], pace: int | None) -> tuple[Times | None, dict[str, Floats]]:
+    """The first rows of the columns side by side, and those rows' times if they have any."""
+    used = {column.name: column for column in columns if column.use in ("signal", "quality")}
+    quality = [name for name, column in used.items() if column.use == "quality"]
+    blocks = [piece for block in found.blocks if (piece := block.only(used)).values]
+    if pace and any(block.time is not None for block in blocks):
+        time, aligned = _at_even_times(blocks, quality, pace)
+    else:
+        signals = [name for name in used if name not in quality]
+        stage = {"name": "all", "signals": dict.fromkeys(signals), "quality": dict.fromkeys(quality)}
+        parts = join_blocks(Line.model_validate({"name": "draft", "stages": [stage]}), blocks, Reading())
+        parts = parts.take(slice(_MAX_ROWS))
+        time = parts.time[:, 0]
+        aligned = dict(zip([*signals, *quality], np.hstack([parts.signals, parts.readings]).T, strict=True))
+    for name, values in aligned.items():
+        values[np.isinf(values) | np.isin(values, used[name].keys.get("missing", []))] = np.nan
+    return time if any(block.time is not None for block in blocks) else None, aligned
+
+
+def _at_even_times(blocks: list[Block], quality: list[str], pace: int) -> tuple[Times, dict[str, Floats]]:
+    longest = max((block.time for block in blocks if block.time is not None), key=len)
+    # A tag's first row may be its last change, long before the export began.
+    start = longest[min(1, len(longest) - 1)]
+    time = start + pace * np.arange(min((longest[-1] - start) // pace + 1, _MAX_ROWS))
+    aligned: dict[str, Floats] = {}
+    for block in blocks:
+        for name, values in block.values.items():
+            aligned[name] = np.full(len(time), np.nan)
+            if block.time is not None and len(sent := np.flatnonzero(~np.isnan(values))):
+                logged = block.time[sent]
+                places, rows = sampled_at(time, logged) if name in quality else standing_at(time, logged, True)
+                aligned[name][places] = values[sent[rows]]
+    return time, aligned
 
 
 def _propose_delays(stages: list[StageDraft], time: Times, aligned: dict[str, Floats], always: bool) -> None:
