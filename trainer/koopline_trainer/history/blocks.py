@@ -205,9 +205,9 @@ class _BlockReader:
             return values
         cells = chunk[self._layout.statuses[column]]
         distinct = cells.drop_nulls().unique()
-        codes = label_texts(distinct).to_list()
-        bad = distinct.filter([bool(code) and code not in self._good[column] for code in codes])
-        derived = distinct.filter([bool(DERIVED.search(code or "")) for code in codes])
+        codes = label_texts(distinct)
+        bad = distinct.filter(~codes.is_in(self._good[column]))
+        derived = distinct.filter(codes.str.contains(DERIVED.pattern))
         unusable = _among(cells, bad) | (_among(cells, derived) & is_reading)
         self._counts["marked"] += int(unusable.sum())
         return np.where(unusable, BAD, values)

@@ -75,7 +75,7 @@ def _counts_time(table: Table, column: str) -> bool:
     amounts = (
         table.sample[column].str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls().to_numpy()
     )
-    steps = np.sign(np.diff(amounts))
+    steps = np.sign(np.diff(amounts[np.isfinite(amounts)]))
     return bool((amounts > 1e8).all() or abs(steps.sum()) > 0.8 * np.abs(steps).sum() > 4)
 
 

@@ -155,6 +155,9 @@ def _unique_names(cells: Collection[str | None]) -> tuple[list[str], frozenset[s
     for number, cell in enumerate(cells, 1):
         name = written = cell.replace("\n", " ").removeprefix("# ") if cell else f"column_{number}"
         counts[written] += 1
+        if name == "*" or (name.startswith("^") and name.endswith("$")):
+            # polars would take the name for a pattern.
+            name += " "
         while name in names:
             name = f"{name} ({counts[written]})"
         names[name] = None
