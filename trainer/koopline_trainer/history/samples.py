@@ -39,7 +39,7 @@ def sample_events(
         if block.values and block.part is None and block.time is not None
     ]
     rows = _NamedRows(line, [piece for piece in pieces if piece[0].part is not None], labels)
-    text_tags = [line.tags[name] for name in line.text_tags]
+    is_text = np.array([name in line.text_tags for name in line.tags])
     for arrival, time, tag, value in _merged(streams):
         # Rows go after the samples of the same moment, which may be what tells of their part.
         places = np.searchsorted(arrival, rows.due_before(int(arrival[-1])), "right")
@@ -47,12 +47,16 @@ def sample_events(
         for end, count in zip(*np.unique(np.append(places, len(arrival)), return_counts=True), strict=True):
             if end > start:
                 span = slice(start, end)
-                codes = value[span][np.isin(tag[span], text_tags)].tolist() if text_tags else []
-                used = {code: labels[code] for code in set(codes) if code in labels}
+                used = _labels_among(value[span][is_text[tag[span]]], labels)
                 yield Samples(arrival[span], time[span], tag[span], value[span], used)
             yield from rows.take(count if end < len(arrival) else 0)
             start = end
     yield from rows.take(len(rows.arrival))
+
+
+def _labels_among(codes: Floats, labels: Labels) -> Labels:
+    """A history has a label for every part id, too many to send with each event."""
+    return {code: labels[code] for code in set(codes.tolist()) if code in labels}
 
 
 def _merged(streams: list[_Stream]) -> Iterator[tuple[Times, Times, Ints, Floats]]:
@@ -112,7 +116,8 @@ class _NamedRows:
         self.arrival, self._time, self._stage, self._place = unsorted[:, order]
         self._ids = np.array(ids, object)[order]
         self._tables = {stage: np.vstack(table) for stage, table in tables.items()}
-        self._labels = labels
+        cells = np.concatenate([np.empty(0), *(table.ravel() for table in self._tables.values())])
+        self._labels = _labels_among(cells[np.isin(cells, list(labels))], labels)
         self._taken = 0
 
     def due_before(self, arrival: int) -> Times:
