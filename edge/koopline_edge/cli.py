@@ -7,6 +7,8 @@ from koopline_edge.commands.certificate import certificate
 from koopline_edge.commands.run import run
 from koopline_edge.commands.shelve import shelve
 from koopline_edge.commands.status import audit, status
+from koopline_edge.commands.install import promote
+from koopline_edge.commands.install import rollback
 
 
 def main() -> None:
@@ -20,5 +22,7 @@ def main() -> None:
             certificate,
             acknowledge,
             shelve,
+            promote,
+            rollback,
         ],
     )

@@ -44,16 +44,13 @@ class Engine:
         inline_jobs: bool = True,
     ) -> None:
         """`line` is the model's line with a site's overrides."""
-        self.model = model
-        self.line = line or model.line
+        self.line: Line = line or model.line
         self.outlet = Outlet(run, inline_jobs=inline_jobs)
         self.tracker = Tracker(self.line)
-        self.estimator = Estimator(model, self.line)
-        self.alarms = Alarms(model, self.line, alarms or AlarmSettings(), self.estimator, self.outlet)
-        self.advisor = Advisor(model, self.line, advice or AdviceSettings(), self.estimator, self.outlet)
         self._lateness = [Lateness() for _ in self.line.stages]
-        self._writer = EstimateWriter(self.line, model.bundle.id)
         self._next_order = 0
+        self._settings = alarms or AlarmSettings(), advice or AdviceSettings()
+        self._use(model, self.line, Estimator(model, self.line))
 
     def process(self, events: Sequence[Event], *, behind: bool = False) -> Output:
         """`behind` says that the events waited long in the daemon's own queue. It marks estimates and no more."""
@@ -84,6 +81,13 @@ class Engine:
         self.advisor.resume()
         self._collect(output)
         return output
+
+    def adopt(self, model: Model, line: Line, estimator: Estimator, clock: int) -> Output:
+        """Changes to a model with the same tracking, whose estimator has seen the parts so far."""
+        previous = self.alarms
+        self._use(model, line, estimator)
+        self.alarms.take_over(previous, self._next_order, clock)
+        return self.resume()
 
     def status(self) -> Plain:
         return {
@@ -119,6 +123,12 @@ class Engine:
         self.alarms.restore(line["alarms"])
         self.estimator.restore(model["estimator"])
         self.advisor.restore(model["advisor"])
+
+    def _use(self, model: Model, line: Line, estimator: Estimator) -> None:
+        self.model, self.line, self.estimator = model, line, estimator
+        self.alarms: Alarms = Alarms(model, line, self._settings[0], estimator, self.outlet)
+        self.advisor = Advisor(model, line, self._settings[1], estimator, self.outlet)
+        self._writer = EstimateWriter(line, model.bundle.id)
 
     def _estimate(self, tracked: Tracked, output: Output, behind: bool = False) -> None:
         self._next_order = tracked.next_order

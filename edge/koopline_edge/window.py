@@ -6,6 +6,7 @@ from numpy.typing import DTypeLike
 from koopline_edge.arrays import Floats, Ints, Plain
 
 _FIRST_CAPACITY = 64
+_NEVER = 2**62
 
 
 class PartWindow:
@@ -15,15 +16,19 @@ class PartWindow:
         self._rows: Floats = np.empty((_FIRST_CAPACITY, *shape), dtype)
         self._serials = np.full(_FIRST_CAPACITY, -1)
         self._oldest = 0
+        # The lowest and highest serials ever put. A model may begin when the line has made millions of parts.
+        self._lowest, self._highest = _NEVER, -1
 
     def put(self, serials: Ints, rows: Floats) -> None:
-        if not len(serials):
+        numbers = serials.tolist()
+        if not numbers:
             return
-        if serials.min() < self._oldest:
+        if (lowest := min(numbers)) < self._oldest:
             wanted = serials >= self._oldest
             self.put(serials[wanted], rows[wanted])
             return
-        span = int(serials.max()) - self._oldest + 1
+        self._lowest, self._highest = min(self._lowest, lowest), max(self._highest, *numbers)
+        span = self._highest - max(self._oldest, self._lowest) + 1
         if span > len(self._serials):
             self._grow(span + span // 4)
         places = serials % len(self._serials)

@@ -7,10 +7,10 @@ from koopline_edge.config.site import Site
 from koopline_edge.daemon import intake as intakes
 from koopline_edge.daemon.intake import ArrivalClock, Intake
 from koopline_edge.daemon.pipeline import Pipeline
-from koopline_edge.estimation.bundle import read_bundle
-from koopline_edge.estimation.model import Model
-from koopline_edge.events import Samples
+from koopline_edge.events import PartValues, Samples
 from koopline_edge.store.journal import decode_events
+from koopline_edge.store.models import ModelShelf
+from koopline_edge.store.records import read_log
 from koopline_edge.times import SECOND, now
 from tests.support.seals import stage_messages
 
@@ -19,8 +19,8 @@ from tests.support.seals import stage_messages
 def start(tmp_path, seals_model):
     def started(**settings):
         site = Site.model_validate({"model": seals_model, "state": tmp_path, "mqtt": {}, **settings})
-        pipeline = Pipeline(site, Model(read_bundle(seals_model)))
-        pipeline.recover()
+        pipeline = Pipeline(site, ModelShelf(site).seed().current)
+        pipeline.begin()
         return pipeline, Intake(site, pipeline.engine.line, 0)
 
     return started
@@ -63,6 +63,20 @@ def test_a_full_spool_sheds_and_counts_and_still_brings_each_tag_up_to_date(star
     caught_up = decode_events(pipeline.store.read(inputs, position).body)[0]
     assert isinstance(caught_up, Samples) and caught_up.initial
     assert caught_up.value.tolist() == [61]
+
+
+def test_a_batch_that_breaks_the_engine_is_kept_aside_and_the_line_goes_on(start, tmp_path):
+    pipeline, intake = start()
+    messages = stage_messages(3)
+    pipeline.step(batches(intake, messages[:4]), now())
+    # No decoder would make a row for a stage that does not exist.
+    stamp = np.array([now()])
+    pipeline.step([[PartValues(stamp, stamp, np.array([9]), ["X"], {9: np.zeros((1, 1))})]], now())
+    after = estimates(pipeline.step(batches(intake, messages[4:]), now())[0])
+    assert [estimate["status"] for estimate in after] == ["ok"] * 5
+    ((_, entry),) = read_log(tmp_path, "audit")
+    assert (pipeline.failed_batches, decode_events(entry["arguments"]["events"])[0].part) == (1, ["X"])
+    assert start()[0].engine.status()["estimates"] == pipeline.engine.status()["estimates"]
 
 
 def test_arrivals_never_go_back_when_the_clock_is_set_back(monkeypatch):

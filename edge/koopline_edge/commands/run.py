@@ -18,15 +18,9 @@ def run(site_file: SiteFile) -> None:
     from koopline_edge.config.site import read_site
     from koopline_edge.daemon.logs import start_logging
     from koopline_edge.daemon.service import Daemon
-    from koopline_edge.estimation.model import Model
     from koopline_edge.store.database import lock_folder
-    from koopline_edge.store.models import ModelShelf
 
     site = read_site(site_file)
     start_logging()
     with lock_folder(site.state):
-        shelf = ModelShelf(site)
-        model = Model(shelf.current(), site.device)
-        site.fit(model.line)
-        shelf.keep(model.bundle)
-        uvloop.run(Daemon(site, model).run())
+        uvloop.run(Daemon(site).run())

@@ -19,8 +19,10 @@ def status(site_file: SiteFile, as_json: AsJson = False) -> None:
 
 def audit(site_file: SiteFile) -> None:
     """List who changed what, oldest first, as a line of JSON each."""
+    import msgspec
+
     from koopline_edge.config.site import read_site
     from koopline_edge.store.records import read_log
 
-    for entry in read_log(read_site(site_file).state, "audit"):
-        print(json.dumps(entry))
+    for _, entry in read_log(read_site(site_file).state, "audit"):
+        print(msgspec.json.encode(entry).decode())

@@ -21,6 +21,7 @@ class JobWorker:
         self.counts: Counter[str] = Counter(finished=0, shed=0, failed=0)
         self._emit = emit
         self._waiting: asyncio.Queue[Job] = asyncio.Queue(MAX_WAITING)
+        self._running: Job | None = None
 
     def submit(self, job: Job) -> None:
         try:
@@ -31,17 +32,23 @@ class JobWorker:
     def shed(self, job: Job) -> None:
         self._finish(job, "shed", None)
 
+    def abandon(self) -> None:
+        """Gives no result for the jobs so far, because whoever asked for them is gone."""
+        self._running = None
+        while not self._waiting.empty():
+            self._waiting.get_nowait()
+
     async def run(self) -> None:
         while True:
-            job = await self._waiting.get()
+            job = self._running = await self._waiting.get()
             try:
-                value = await asyncio.to_thread(job.work)
+                outcome, value = "finished", await asyncio.to_thread(job.work)
             except Exception:
                 # An alarm without its trace is worth more than a daemon that has stopped.
                 logger.exception("A job for %s failed.", job.owner)
-                self._finish(job, "failed", None)
-            else:
-                self._finish(job, "finished", value)
+                outcome, value = "failed", None
+            if job is self._running:
+                self._finish(job, outcome, value)
 
     def _finish(self, job: Job, outcome: str, value: Plain | None) -> None:
         self.counts[outcome] += 1

@@ -9,16 +9,19 @@ from msgspec.structs import replace
 
 from koopline_edge import plain
 from koopline_edge.arrays import Plain
+from koopline_edge.config.line import Line
 from koopline_edge.config.site import Site
 from koopline_edge.daemon.spool import Spool
 from koopline_edge.engine import Engine, Output
 from koopline_edge.errors import UserError
+from koopline_edge.estimation.estimator import Estimator
 from koopline_edge.estimation.model import Model
 from koopline_edge.events import Event, Tick
 from koopline_edge.lateness import LATE_AFTER
 from koopline_edge.store.journal import decode_events, encode_messages
-from koopline_edge.store.log import Log
-from koopline_edge.store.records import keys_of, record_of
+from koopline_edge.store.log import Entry, Log
+from koopline_edge.store.models import ModelShelf
+from koopline_edge.store.records import messages_record, parts_record
 from koopline_edge.store.store import Store
 from koopline_edge.times import format_time
 
@@ -28,36 +31,41 @@ _WORK_BETWEEN_SNAPSHOTS = 1.0
 _SNAPSHOT_SHARE = 0.05
 # Ticks that cause nothing are saved with the next commit, or after this long, which spares a flash card.
 _IDLE_SECONDS = 30
+_RECORDED_TOPICS = ("alarm", "setpoint", "outcome")
 
 logger = logging.getLogger(__name__)
 
 
 class Pipeline:
-    def __init__(self, site: Site, model: Model) -> None:
+    def __init__(self, site: Site, model_id: str) -> None:
+        """Recovers the engine that last ran here. `model_id` is for a folder where none has."""
         self.store = Store(site.state, site.storage)
-        self.engine = Engine(model, site.fit(model.line), site.alarms, site.advice, inline_jobs=False)
-        self.last_arrival = 0
         self.estimates = 0
+        self.failed_batches = 0
+        self._site = site
         self._spool = Spool(self.store)
         self._work_since_snapshot = 0.0
         self._snapshot_seconds = 0.0
         self._committed_at = time.monotonic()
-
-    def recover(self) -> Output:
-        """Brings the engine to where it was, silently: what it said then is in the outbox already."""
         try:
             snapshot, journal = self.store.open()
         except sqlite3.Error as error:
-            raise UserError(f"{self.store.folder}: {error}. Free some space and check its permissions.") from None
-        if snapshot:
-            self.engine.restore(snapshot["engine"])
-            self.last_arrival = snapshot["arrival"]
-        for entry in journal:
-            self.engine.process(decode_events(entry.body))
-        self.last_arrival = max(self.last_arrival, self.store.inputs.last_time)
-        # Ids are then new even if this folder is a copy, or the disk had been failing.
+            raise UserError(f"{site.state}: {error}. Free some space and check its permissions.") from None
+        last_model = snapshot["engine"]["model"]["id"] if snapshot else model_id
+        model = Model(ModelShelf(site).read(last_model, to_serve=last_model == model_id), site.device)
+        self.last_arrival: int = max(snapshot["arrival"] if snapshot else 0, self.store.inputs.last_time)
+        self.engine = self._recovered(model, snapshot, journal)
+
+    def begin(self) -> Output:
+        """Starts a run under new ids, which are then unique even if this folder is a copy or the disk was failing."""
         self.engine.outlet.run = secrets.token_hex(5)
-        output = self._keep(self.engine.resume(), self.last_arrival)
+        output = self._keep(self.engine.resume())
+        self.commit(with_snapshot=True)
+        return output
+
+    def adopt(self, model: Model, line: Line, estimator: Estimator) -> Output:
+        self.engine.outlet.run = secrets.token_hex(5)
+        output = self._keep(self.engine.adopt(model, line, estimator, self.last_arrival))
         self.commit(with_snapshot=True)
         return output
 
@@ -75,16 +83,25 @@ class Pipeline:
             entry, events = taken
             behind = clock - entry.time > LATE_AFTER
             started = time.perf_counter()
-            output = self.engine.process(events, behind=behind)
+            try:
+                output = self.engine.process(events, behind=behind)
+            except Exception:
+                if self.store.failure:
+                    raise
+                return self._pass_over(entry), behind
             self._work_since_snapshot += time.perf_counter() - started
             if behind:
                 output = replace(output, messages=[message for message in output.messages if not message.expires])
-            self._keep(output, clock)
+            self._keep(output)
         only_ticks = all(isinstance(event, Tick) for events in batches for event in events)
         quiet = only_ticks and not (output.messages or output.jobs or output.commands)
         if not quiet or self.store.failure or time.monotonic() - self._committed_at > _IDLE_SECONDS:
             self.commit(with_snapshot=self._snapshot_is_due())
         return output, behind
+
+    def audit(self, action: str, arguments: Plain, user: str, refusal: str | None) -> None:
+        self._note_command(action, arguments, user, refusal)
+        self.commit()
 
     def commit(self, *, with_snapshot: bool = False) -> None:
         started = time.perf_counter()
@@ -93,6 +110,25 @@ class Pipeline:
         if with_snapshot:
             self._work_since_snapshot, self._snapshot_seconds = 0.0, time.perf_counter() - started
 
+    def _recovered(self, model: Model, snapshot: Plain | None, journal: list[Entry]) -> Engine:
+        """It gets there silently: what it said on the way is in the outbox already."""
+        site = self._site
+        engine = Engine(model, site.fit(model.line), site.alarms, site.advice, inline_jobs=False)
+        if snapshot:
+            engine.restore(snapshot["engine"])
+        for entry in journal:
+            engine.process(decode_events(entry.body))
+        return engine
+
+    def _pass_over(self, entry: Entry) -> Output:
+        """Leaves out a batch that the engine cannot take, which would otherwise stop every restart as well."""
+        logger.exception("The engine failed. Its batch is kept in the audit log; please report this fault.")
+        self.failed_batches += 1
+        self.store.inputs.lost += entry.count
+        self._note_command("pass over a batch", {"events": entry.body}, "daemon", None)
+        self.engine = self._recovered(self.engine.model, *self.store.history(entry.position))
+        return self.begin()
+
     def _snapshot(self) -> Plain:
         return {"arrival": self.last_arrival, "engine": self.engine.snapshot()}
 
@@ -100,24 +136,27 @@ class Pipeline:
         allowed = max(_WORK_BETWEEN_SNAPSHOTS, self._snapshot_seconds / _SNAPSHOT_SHARE)
         return not self.store.failure and (self._work_since_snapshot > allowed or self.store.journal_is_long)
 
-    def _keep(self, output: Output, clock: int) -> Output:
+    def _keep(self, output: Output) -> Output:
         store, engine = self.store, self.engine
         if output.messages:
-            store.outbox.append(encode_messages(output.messages), clock, len(output.messages))
+            store.outbox.append(encode_messages(output.messages), self.last_arrival, len(output.messages))
         for estimated in output.estimated:
             tracked = estimated.tracked
             if tracked.exits or tracked.readings or tracked.given_up:
                 self.estimates += sum(len(exits.part) for exits in tracked.exits) + len(tracked.given_up)
-                record = record_of(estimated, engine.estimator, engine.model.bundle.id)
-                _note(store.records, record, clock, keys_of(record))
+                self._note(store.records, *parts_record(estimated, engine.estimator, engine.model.bundle.id))
+        if notable := [sent for sent in output.messages if sent.topic.startswith(_RECORDED_TOPICS) and not sent.retain]:
+            self._note(store.records, *messages_record(notable))
         for command, refusal in output.commands:
             if command.action != "reply":
-                logger.info("%s by %s: %s", command.action, command.user, refusal or "done")
-                entry = {"time": format_time(command.arrival), "user": command.user, "action": command.action}
-                _note(store.audit, {**entry, "arguments": command.arguments, "refused": refusal}, clock)
+                self._note_command(command.action, command.arguments, command.user, refusal)
         return output
 
+    def _note_command(self, action: str, arguments: Plain, user: str, refusal: str | None) -> None:
+        logger.info("%s by %s: %s", action, user, refusal or "done")
+        entry = {"time": format_time(self.last_arrival), "user": user, "action": action}
+        self._note(self.store.audit, {**entry, "arguments": arguments, "refused": refusal})
 
-def _note(log: Log, content: Plain, clock: int, keys: bytes = b"") -> None:
-    """For the logs that the daemon writes and never reads."""
-    log.cursor = log.append(plain.encode(content), clock, 1, keys).end
+    def _note(self, log: Log, content: Plain, keys: bytes = b"") -> None:
+        """For the logs that have no reader to wait for."""
+        log.cursor = log.append(plain.encode(content), self.last_arrival, 1, keys).end

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from koopline_edge.arrays import Plain
+from koopline_edge.config.line import Line
 from koopline_edge.config.site import Site
 from koopline_edge.config.sources import OpcUaSource
 from koopline_edge.daemon import control_server, systemd
@@ -16,10 +17,13 @@ from koopline_edge.daemon.broker import BrokerLink
 from koopline_edge.daemon.intake import Intake
 from koopline_edge.daemon.jobs import JobWorker
 from koopline_edge.daemon.pipeline import Pipeline
+from koopline_edge.daemon.succession import Succession
 from koopline_edge.engine import Output
 from koopline_edge.errors import UserError
 from koopline_edge.estimation.model import Model
 from koopline_edge.events import Command, Event, Restart, Tick
+from koopline_edge.store.models import ACTIONS as MODEL_ACTIONS
+from koopline_edge.store.models import ModelShelf
 from koopline_edge.times import format_time, now
 
 _TICK_SECONDS = 0.25
@@ -37,12 +41,13 @@ class Source(Protocol):
 
 
 class Daemon:
-    def __init__(self, site: Site, model: Model) -> None:
+    def __init__(self, site: Site) -> None:
         """The caller holds the state folder's lock."""
         self.site = site
-        self.pipeline = Pipeline(site, model)
-        recovered = self.pipeline.recover()
-        self.line = self.pipeline.engine.line
+        shelf = ModelShelf(site)
+        installed = shelf.seed()
+        shelf.warn_if_seed_differs(installed.current)
+        self.pipeline = Pipeline(site, installed.current)
         self.intake = Intake(site, self.line, self.pipeline.last_arrival)
         # Each is shown every batch's output once it is committed.
         self.observers: list[Callable[[Output], None]] = []
@@ -53,16 +58,22 @@ class Daemon:
         self._sources = self._make_sources()
         self._answers: dict[str, asyncio.Future[str | None]] = {}
         self._started = now()
-        for job in recovered.jobs:
-            self._jobs.submit(job)
-        self.emit(Restart(0))
+        self._succession = Succession(site, self.pipeline, installed, self._swapped)
+
+    @property
+    def line(self) -> Line:
+        return self.pipeline.engine.line
 
     async def run(self) -> None:
         """Returns after SIGTERM or SIGINT. Raises if any task dies, so that the supervisor starts afresh."""
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
+        self._deliver(self.pipeline.begin())
+        await self._succession.resume()
+        self.emit(Restart(0))
         control = control_server.serve(control_server.listen(self.site.state), self.answer)
-        feeding = _start(self._tick(), control, *(source.run() for source in self._sources.values()))
+        sources = (source.run() for source in self._sources.values())
+        feeding = _start(self._tick(), control, self._succession.run(), *sources)
         serving = _start(self._step_when_woken(), self._jobs.run(), self._broker.run(self._announce))
         stopping = asyncio.create_task(self._stopping.wait())
         logger.info("Serving %s with model %s on %s.", self.line.name, self._model.bundle.id, self._model.provider)
@@ -87,6 +98,8 @@ class Daemon:
         """Carries out a request from someone who has been authenticated."""
         if action == "status":
             return self.status()
+        if action in MODEL_ACTIONS:
+            return await self._succession.obey(action, arguments, user)
         if len(self._answers) >= _MAX_COMMANDS:
             raise UserError("Too many commands are waiting for the engine. Try again when it has caught up.")
         command = Command(0, action, arguments, user, ticket=f"{self.intake.clock.read()}-{len(self._answers)}")
@@ -106,9 +119,11 @@ class Daemon:
             "since": format_time(self._started),
             "line": self.line.name,
             "model": self._model.bundle.id,
+            **self._succession.status(),
             "provider": self._model.provider,
             "inputs": dict(self.intake.counts),
             "scored": self.pipeline.estimates,
+            "failed_batches": self.pipeline.failed_batches,
             "broker": self._broker.status(),
             "sources": {name: source.status() for name, source in self._sources.items()},
             "store": self.pipeline.store.status(),
@@ -145,6 +160,14 @@ class Daemon:
             return
         output, behind = self.pipeline.step(batches, self.intake.clock.read())
         self._broker.exchange()
+        self._deliver(output, behind)
+
+    def _swapped(self, output: Output) -> None:
+        self._jobs.abandon()
+        self._deliver(output)
+        self._announce()
+
+    def _deliver(self, output: Output, behind: bool = False) -> None:
         for job in output.jobs:
             if behind and job.owner == "advice":
                 self._jobs.shed(job)

@@ -1,36 +1,39 @@
 """What is kept about each part, and how commands read it back."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
+from msgspec.structs import asdict
+
 from koopline_edge import plain
 from koopline_edge.arrays import Plain
-from koopline_edge.batches import Estimated
+from koopline_edge.batches import Estimated, Exits, GivenUp, Readings, RunChange, Tracked
 from koopline_edge.errors import UserError
 from koopline_edge.estimation.estimator import Estimator
+from koopline_edge.outlet import Message
 from koopline_edge.store.database import connect_to_read
 from koopline_edge.store.log import to_entry
 
 # No UTF-8 text holds this byte, so one id can never be mistaken for a piece of another.
 _SEPARATOR = b"\xff"
-_GROUPS = ("exits", "readings", "given_up")
 # Short reads let the daemon fold its write-ahead log back while a long export runs.
 _ROWS_PER_READ = 200
 
 
-def record_of(estimated: Estimated, estimator: Estimator, model: str) -> Plain:
-    """A batch's parts. Each group has a `stage`, and otherwise columns with a row for each part."""
+class _AboutPart(msgspec.Struct):
+    part: str | None = None
+
+
+def parts_record(estimated: Estimated, estimator: Estimator, model: str) -> tuple[Plain, bytes]:
+    """A batch as tracking gave it, with what was estimated in further columns, and the ids to find it by."""
     tracked = estimated.tracked
     exits = [
-        {
-            "stage": (group := scored.exits).stage,
-            "part": group.part,
-            "serial": group.serial,
-            "time": group.time,
-            "signals": group.signals,
-            "features": estimator.features_of(group.stage, group.serial),
+        asdict(scored.exits)
+        | {
+            "features": estimator.features_of(scored.exits.stage, scored.exits.serial),
             "status": scored.status,
             "value": scored.value,
             "low": scored.low,
@@ -39,24 +42,34 @@ def record_of(estimated: Estimated, estimator: Estimator, model: str) -> Plain:
         }
         for scored in estimated.scored
     ]
-    readings = [
-        {"stage": group.stage, "part": group.part, "serial": group.serial, "time": group.time, "values": group.values}
-        for group in tracked.readings
-    ]
-    given_up = [
-        {"stage": lost.stage, "part": [lost.part], "serial": [lost.serial], "time": [lost.time], "reason": [lost.reason]}
-        for lost in tracked.given_up
-    ]
-    return {"model": model, "labels": tracked.labels, "exits": exits, "readings": readings, "given_up": given_up}
+    readings = [asdict(compared.readings) | {"published": compared.value} for compared in estimated.compared]
+    parts = [part for group in (*exits, *readings) for part in group["part"]]
+    parts += [lost.part for lost in tracked.given_up]
+    return asdict(tracked) | {"model": model, "exits": exits, "readings": readings}, _keys(parts)
 
 
-def keys_of(record: Plain) -> bytes:
-    parts = dict.fromkeys(part for name in _GROUPS for group in record[name] for part in group["part"])
-    return _SEPARATOR.join([b"", *(part.encode() for part in parts), b""])
+def messages_record(messages: Sequence[Message]) -> tuple[Plain, bytes]:
+    """Alarms, suggestions and their outcomes."""
+    parts = [msgspec.json.decode(message.payload, type=_AboutPart).part for message in messages]
+    return {"messages": [(message.topic, message.payload) for message in messages]}, _keys(parts)
 
 
-def read_log(folder: Path, log: str, *, newest_first: bool = False, part: str | None = None) -> Iterator[Plain]:
-    """The entries of the `records` or the `audit` log, or those that mention one part."""
+def to_tracked(record: Plain) -> Tracked:
+    groups = {
+        name: [kind(*(group[field] for field in kind.__struct_fields__)) for group in record[name]]
+        for name, kind in (("exits", Exits), ("readings", Readings), ("given_up", GivenUp), ("run_changes", RunChange))
+    }
+    return Tracked(**{field: groups.get(field, record[field]) for field in Tracked.__struct_fields__})
+
+
+def _keys(parts: Sequence[str | None]) -> bytes:
+    return _SEPARATOR.join([b"", *(part.encode() for part in dict.fromkeys(parts) if part), b""])
+
+
+def read_log(
+    folder: Path, log: str, *, newest_first: bool = False, part: str | None = None
+) -> Iterator[tuple[int, Plain]]:
+    """The position and content of each entry of the `records` or the `audit` log, or of those about one part."""
     key = b"" if part is None else _SEPARATOR + part.encode(errors="replace") + _SEPARATOR
     comparison, direction, position = ("<", "DESC", 2**62) if newest_first else (">", "ASC", -1)
     query = (
@@ -67,28 +80,33 @@ def read_log(folder: Path, log: str, *, newest_first: bool = False, part: str | 
         with closing(connect_to_read(folder)) as database:
             while rows := database.execute(query, (position, key)).fetchall():
                 position = rows[-1][0]
-                yield from (plain.decode(to_entry(row).body) for row in rows)
+                yield from ((row[0], plain.decode(to_entry(row).body)) for row in rows)
     except sqlite3.Error as error:
         raise UserError(f"The database in {folder} cannot be read ({error}). See the daemon's log.") from None
 
 
 def find_part(folder: Path, part: str) -> Plain:
-    """The latest part with this id: lists of `exits`, `readings` and `given_up` in order, a row in each item."""
-    story: Plain = {"part": part, "labels": {}, **{name: [] for name in _GROUPS}}
-    for record in read_log(folder, "records", newest_first=True, part=part):
-        story["labels"].update(record["labels"])
-        for name in _GROUPS:
-            rows = [{**row, "model": record["model"]} for group in record[name] for row in _rows_of(group, part)]
-            story[name][:0] = rows
+    """The latest part with this id: lists of its `exits`, `readings`, `given_up` and `messages`, oldest first."""
+    rows: dict[str, list[Plain]] = {"exits": [], "readings": [], "given_up": []}
+    labels, messages = {}, list[Plain]()
+    for _, record in read_log(folder, "records", newest_first=True, part=part):
+        if "messages" in record:
+            sent = [{"topic": topic, "payload": msgspec.json.decode(payload)} for topic, payload in record["messages"]]
+            messages[:0] = [message for message in sent if message["payload"].get("part") == part]
+            continue
+        labels.update(record["labels"])
+        for name in ("exits", "readings"):
+            found = [row for group in record[name] for row in _rows_of(group, part)]
+            rows[name][:0] = [row | {"model": record["model"]} for row in found]
+        rows["given_up"][:0] = [lost for lost in record["given_up"] if lost["part"] == part]
         # A part's story starts at the first stage. Anything older belongs to an earlier part with its id.
-        if any(row["stage"] == 0 for row in (*story["exits"], *story["given_up"])):
+        if any(row["stage"] == 0 for row in (*rows["exits"], *rows["given_up"])):
             break
-    serial = max((row["serial"] for name in _GROUPS for row in story[name]), default=None)
+    serial = max((row["serial"] for group in rows.values() for row in group), default=None)
     if serial is None:
         raise UserError(f"There is no record of a part {part!r}. Check the id; old records are deleted.")
-    for name in _GROUPS:
-        story[name] = [row for row in story[name] if row["serial"] == serial]
-    return story
+    own = {name: [row for row in group if row["serial"] == serial] for name, group in rows.items()}
+    return {"part": part, "labels": labels, "messages": messages, **own}
 
 
 def _rows_of(group: Plain, part: str) -> Iterator[Plain]:

@@ -14,7 +14,7 @@ import logging
 import sqlite3
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -48,10 +48,12 @@ class Store:
         self._new_logs()
 
     def open(self) -> tuple[Plain | None, list[Entry]]:
-        """The last snapshot, and the inputs that the engine ran after it."""
+        """Loads the logs, and returns what `history` would."""
         try:
             self._database = db.connect(self.folder)
-            return self._load(self._database)
+            for log in self._logs:
+                log.load(self._database)
+            return self.history(self.inputs.cursor)
         except sqlite3.Error as error:
             if not db.is_damage(error):
                 # Starting afresh beside a database that is merely out of reach would lose what it holds.
@@ -59,6 +61,22 @@ class Store:
             self._new_logs()
             self._failed(error)
             return None, []
+
+    def history(self, until: int) -> tuple[Plain | None, list[Entry]]:
+        """The last snapshot, and the inputs from there up to a position."""
+        assert self._database
+        row = self._database.execute("SELECT inputs_position, crc, body FROM snapshot").fetchone()
+        if row is None:
+            return None, []
+        position, crc, body = row
+        self._snapshot_position, journal = position, []
+        while position < until:
+            entry = self.inputs.in_memory(position) or self.inputs.on_disk(self._database, position)
+            if entry is None or entry.end > until:
+                break
+            journal.append(entry)
+            position = entry.end
+        return plain.decode(db.checked(body, crc)), journal
 
     def close(self) -> None:
         if self._database:
@@ -120,21 +138,6 @@ class Store:
         self.inputs, self.outbox, self.records, self.audit = self._logs
         self._snapshot_position = 0
         self._expired_before = 0
-
-    def _load(self, database: sqlite3.Connection) -> tuple[Plain | None, list[Entry]]:
-        for log in self._logs:
-            log.load(database)
-        row = database.execute("SELECT inputs_position, crc, body FROM snapshot").fetchone()
-        if row is None:
-            return None, []
-        self._snapshot_position, crc, body = row
-        return plain.decode(db.checked(body, crc)), list(self._journal(database))
-
-    def _journal(self, database: sqlite3.Connection) -> Iterator[Entry]:
-        position = self._snapshot_position
-        while (entry := self.inputs.on_disk(database, position)) and entry.end <= self.inputs.cursor:
-            yield entry
-            position = entry.end
 
     def _write(self, snapshot: Callable[[], Plain] | None) -> None:
         database = self._database = self._database or db.connect(self.folder)
