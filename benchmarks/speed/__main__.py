@@ -98,11 +98,17 @@ def report(runs: dict[str, list[Figures]], sync: float) -> None:
         best = max(middle(peer, "per_cpu_second") for peer in ("plain script", "Node-RED"))
         allowed = middle("plain script", "median_ms") + 1 + sync
         print(f"throughput: {middle('Koopline', 'per_cpu_second') / best:.2f} × the faster peer; target 2 ×")
-        print(f"median: {middle('Koopline', 'median_ms'):.2f} ms; target {allowed:.2f} ms with a {sync:.2f} ms sync")
+        print(
+            f"median: {middle('Koopline', 'median_ms'):.2f} ms; target {allowed:.2f} ms with a {sync:.2f} ms sync"
+        )
         print(f"99th percentile: {middle('Koopline', 'tail_ms'):.2f} ms; target 10 ms")
-        print(f"memory: {middle('Koopline', 'megabytes') / middle('Node-RED', 'megabytes'):.2f} × Node-RED; target 0.5 ×")
+        print(
+            f"memory: {middle('Koopline', 'megabytes') / middle('Node-RED', 'megabytes'):.2f} × Node-RED; target 0.5 ×"
+        )
     if "Koopline" in runs:
-        print(f"Koopline's jobs in its last run: {runs['Koopline'][-1].jobs}. Every result arrived and was right.")
+        print(
+            f"Koopline's jobs in its last run: {runs['Koopline'][-1].jobs}. Every result arrived and was right."
+        )
 
 
 def main() -> None:
@@ -112,7 +118,9 @@ def main() -> None:
     parser.add_argument("--parts", type=int, default=20_000, help="parts in the throughput run")
     parser.add_argument("--seconds", type=int, default=10, help="length of the latency run")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--models", type=Path, help="a folder in which to keep the trained models between runs")
+    parser.add_argument(
+        "--models", type=Path, help="a folder in which to keep the trained models between runs"
+    )
     options = parser.parse_args()
     paced = options.seconds * PARTS_PER_SECOND
     with TemporaryDirectory() as scratch:

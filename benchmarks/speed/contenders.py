@@ -41,7 +41,9 @@ def koopline(work: Workload, folder: Path, broker) -> Iterator[Running]:
 @contextmanager
 def plain_script(work: Workload, folder: Path, broker) -> Iterator[Running]:
     _unpack(work, folder)
-    with _peer([sys.executable, HERE / "plain_script.py", folder, str(broker.port)], work, folder, broker) as running:
+    with _peer(
+        [sys.executable, HERE / "plain_script.py", folder, str(broker.port)], work, folder, broker
+    ) as running:
         yield running
 
 
@@ -49,19 +51,42 @@ def plain_script(work: Workload, folder: Path, broker) -> Iterator[Running]:
 def node_red(work: Workload, folder: Path, broker) -> Iterator[Running]:
     if not (NODE / "node_modules").exists():
         # onnxruntime-node's install script only fetches CUDA libraries.
-        subprocess.run(["npm", "install", "--silent", "--no-package-lock", "--ignore-scripts"], cwd=NODE, check=True)
+        subprocess.run(
+            ["npm", "install", "--silent", "--no-package-lock", "--ignore-scripts"], cwd=NODE, check=True
+        )
     _unpack(work, folder)
     call = 'global.get("scorer")(msg.topic, msg.payload).then((result) => node.send(result, false));'
     wiring = {"z": "flow", "broker": "broker", "qos": "1"}
     flow = [
         {"id": "flow", "type": "tab"},
-        {"id": "broker", "type": "mqtt-broker", "broker": "127.0.0.1", "port": broker.port, "protocolVersion": 4},
-        {"id": "in", "type": "mqtt in", **wiring, "topic": work.root + "in/#", "datatype": "json", "wires": [["run"]]},
+        {
+            "id": "broker",
+            "type": "mqtt-broker",
+            "broker": "127.0.0.1",
+            "port": broker.port,
+            "protocolVersion": 4,
+        },
+        {
+            "id": "in",
+            "type": "mqtt in",
+            **wiring,
+            "topic": work.root + "in/#",
+            "datatype": "json",
+            "wires": [["run"]],
+        },
         {"id": "run", "type": "function", "z": "flow", "func": call, "outputs": 1, "wires": [["out"]]},
         {"id": "out", "type": "mqtt out", **wiring, "topic": "", "wires": []},
     ]
     (folder / "flows.json").write_text(json.dumps(flow))
-    options = ["--settings", NODE / "settings.js", "--userDir", folder, "--port", str(free_port()), "flows.json"]
+    options = [
+        "--settings",
+        NODE / "settings.js",
+        "--userDir",
+        folder,
+        "--port",
+        str(free_port()),
+        "flows.json",
+    ]
     with _peer(["node", NODE / "node_modules/node-red/red.js", *options], work, folder, broker) as running:
         yield running
 
@@ -83,8 +108,12 @@ def _unpack(work: Workload, folder: Path) -> None:
     for number, stage in enumerate(work.model.line.stages):
         graph = f"{number}.onnx"
         (folder / graph).write_bytes(work.model.bundle.graphs[graph_name(number)])
-        stages.append({"name": stage.name, "graph": graph, "signals": [*stage.signals], "quality": [*stage.quality]})
-    (folder / "line.json").write_text(json.dumps({"root": work.root, "views": work.model.views, "stages": stages}))
+        stages.append(
+            {"name": stage.name, "graph": graph, "signals": [*stage.signals], "quality": [*stage.quality]}
+        )
+    (folder / "line.json").write_text(
+        json.dumps({"root": work.root, "views": work.model.views, "stages": stages})
+    )
 
 
 CONTENDERS = {"Koopline": koopline, "plain script": plain_script, "Node-RED": node_red}

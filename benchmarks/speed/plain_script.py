@@ -17,7 +17,10 @@ line = json.loads((folder / "line.json").read_text())
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = options.inter_op_num_threads = 1
 stages = {
-    f"{line['root']}in/{stage['name']}": (stage, onnxruntime.InferenceSession(folder / stage["graph"], options))
+    f"{line['root']}in/{stage['name']}": (
+        stage,
+        onnxruntime.InferenceSession(folder / stage["graph"], options),
+    )
     for stage in line["stages"]
 }
 upstream = {}
@@ -33,7 +36,9 @@ def score(client, data, message):
     latent, estimates = session.run(None, inputs)
     if stage is not line["stages"][-1]:
         upstream[part] = latent
-    quality = {name: {"value": value} for name, value in zip(stage["quality"], estimates[0].tolist(), strict=True)}
+    quality = {
+        name: {"value": value} for name, value in zip(stage["quality"], estimates[0].tolist(), strict=True)
+    }
     result = {"part": part, "stage": stage["name"], "quality": quality}
     client.publish(f"{line['root']}estimate/{stage['name']}", json.dumps(result), qos=1)
 

@@ -41,7 +41,9 @@ class Workload:
         messages = []
         for row, part in enumerate(parts.ids[:count]):
             for number, stage in enumerate(line.stages):
-                values = dict(zip(stage.signals, parts.signals[row, line.signal_columns[number]], strict=True))
+                values = dict(
+                    zip(stage.signals, parts.signals[row, line.signal_columns[number]], strict=True)
+                )
                 if row % READ_EVERY == 0:
                     read = zip(stage.quality, parts.readings[row, line.quality_columns[number]], strict=True)
                     values |= {name: value for name, value in read if np.isfinite(value)}
@@ -52,7 +54,9 @@ class Workload:
     def network_estimates(self, count: int) -> np.ndarray:
         """What the peers should publish: the graphs' output for each part's own signals."""
         signals = self.parts.signals[:count]
-        return self.model.network.run_line([self.model.steady(signals[:, own]) for own in self.model.line.signal_columns])
+        return self.model.network.run_line(
+            [self.model.steady(signals[:, own]) for own in self.model.line.signal_columns]
+        )
 
     def engine_estimates(self, count: int) -> np.ndarray:
         """What Koopline should publish: its engine's output for the same messages, with no I/O between."""
@@ -75,8 +79,13 @@ def workload(name: str, folder: Path, count: int) -> Workload:
         played.ids[:] = [f"M{row}" for row in range(count)]
         played.time[:] = whole.time[cut] + 1_000_000 * np.arange(count)[:, None]
     else:
-        faults = [Fault("PolymerViscosity", "step", first, 7, end=first + 150) for first in range(300, count, 600)]
-        past, played = history(demo_line(), 5000).parts, Simulation(demo_line(), 1, faults=faults).run(count).parts
+        faults = [
+            Fault("PolymerViscosity", "step", first, 7, end=first + 150) for first in range(300, count, 600)
+        ]
+        past, played = (
+            history(demo_line(), 5000).parts,
+            Simulation(demo_line(), 1, faults=faults).run(count).parts,
+        )
     file = folder / f"{name}.koop"
     if not file.exists():
         from koopline_trainer.training import train

@@ -4,11 +4,10 @@ from koopline_edge.commands.acknowledge import acknowledge
 from koopline_edge.commands.app import run_program
 from koopline_edge.commands.browse import browse
 from koopline_edge.commands.certificate import certificate
+from koopline_edge.commands.install import promote, rollback
 from koopline_edge.commands.run import run
 from koopline_edge.commands.shelve import shelve
 from koopline_edge.commands.status import audit, status
-from koopline_edge.commands.install import promote
-from koopline_edge.commands.install import rollback
 
 
 def main() -> None:

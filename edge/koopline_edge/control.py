@@ -45,7 +45,9 @@ def ask(site_path: Path, action: str, arguments: Plain | None = None, seconds: f
             channel.sendall(json.dumps(request).encode() + b"\n")
             line = channel.makefile("rb").readline()
         except (FileNotFoundError, ConnectionRefusedError):
-            raise NotRunning(f"No daemon is running on {folder}. Start it: koopline-edge run {site_path}") from None
+            raise NotRunning(
+                f"No daemon is running on {folder}. Start it: koopline-edge run {site_path}"
+            ) from None
         except PermissionError:
             raise UserError(f"{folder} belongs to another user. Run this as the daemon's user.") from None
         except OSError:

@@ -21,7 +21,9 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
         with suppress(OSError):
             _sync(path.parent)
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Check the folder and its free space.") from None
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}. Check the folder and its free space."
+        ) from None
     finally:
         with suppress(OSError):
             draft.unlink()

@@ -14,7 +14,9 @@ from koopline_edge.estimation import bundle as bundles
 from koopline_edge.estimation.bundle import Bundle, read_bundle, write_bundle
 from koopline_trainer.commands.sign import sign
 
-LINE = Line.model_validate({"name": "a", "stages": [{"name": "s", "signals": {"x": {}}, "quality": {"y": {}}}]})
+LINE = Line.model_validate(
+    {"name": "a", "stages": [{"name": "s", "signals": {"x": {}}, "quality": {"y": {}}}]}
+)
 BUNDLE = Bundle(LINE, {"stage0": b"graph"}, {"usual": {"mean": np.arange(3.0), "names": {1.5: "a"}}})
 
 
@@ -38,7 +40,9 @@ def rewrite(path, changes, rehash=False, **manifest_changes):
 def key_pair(folder, name):
     key, pem = Ed25519PrivateKey.generate(), serialization.Encoding.PEM
     private, public = folder / f"{name}.pem", folder / f"{name}.pub"
-    private.write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
+    private.write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
     public.write_bytes(key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo))
     return private, public
 

@@ -41,7 +41,11 @@ def test_a_line_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
     [
-        ("role: control", "rol: control", "line 6: stages.1.signals.ScrewSpeed.rol: unknown key. Did you mean role?"),
+        (
+            "role: control",
+            "rol: control",
+            "line 6: stages.1.signals.ScrewSpeed.rol: unknown key. Did you mean role?",
+        ),
         ("max: 13", "max: 9", "line 6: stages.1.signals.ScrewSpeed: min must be below max"),
         ("2min", "soon", "line 6: .*a number and a unit"),
         ("upper: 13.2", "upper: 12", "line 10: .*must rise"),

@@ -8,12 +8,20 @@ def marks(arrivals, times, batch=1):
     lateness = Lateness()
     arrivals, times = (np.array(seconds, np.int64) * SECOND for seconds in (arrivals, times))
     cuts = range(0, len(arrivals), batch)
-    return np.concatenate([lateness.mark(arrivals[at : at + batch], times[at : at + batch]) for at in cuts]).tolist()
+    return np.concatenate(
+        [lateness.mark(arrivals[at : at + batch], times[at : at + batch]) for at in cuts]
+    ).tolist()
 
 
 def test_a_backlog_is_late_until_it_has_drained():
     for batch in (1, 2, 9):
-        assert marks([0, 600, 600, 600, 601], [0, 1, 300, 590, 601], batch) == [False, True, True, False, False]
+        assert marks([0, 600, 600, 600, 601], [0, 1, 300, 590, 601], batch) == [
+            False,
+            True,
+            True,
+            False,
+            False,
+        ]
 
 
 def test_an_old_history_played_quickly_is_not_late():

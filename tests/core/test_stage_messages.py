@@ -16,7 +16,11 @@ LINE = Line.model_validate(
     {
         "name": "l",
         "stages": [
-            {"name": "press", "signals": {"Force": {"setpoint": "ForceSP"}, "Heat": {}}, "quality": {"Width": {}}},
+            {
+                "name": "press",
+                "signals": {"Force": {"setpoint": "ForceSP"}, "Heat": {}},
+                "quality": {"Width": {}},
+            },
             {"name": "oven", "signals": {"Supplier": {"categorical": True}, "Air": {}}},
         ],
     }
@@ -36,12 +40,16 @@ def decode(payload, topic="in/press", retained=False):
 
 
 def test_a_message_becomes_a_row_of_its_stage():
-    (event,), fault = decode({"part": 17.0, "time": "2027-01-02T10:00:00.250Z", "values": {"Heat": 2, "Width": 1.5}})
+    (event,), fault = decode(
+        {"part": 17.0, "time": "2027-01-02T10:00:00.250Z", "values": {"Heat": 2, "Width": 1.5}}
+    )
     assert (fault, event.part, event.time.tolist()) == (None, ["17"], [TEN_O_CLOCK + 250_000])
     np.testing.assert_array_equal(event.values[0], [[np.nan, 2, 1.5]])
 
 
-@pytest.mark.parametrize("value", ["NaN", "Infinity", "1e999", "1e30", "null", '"Bad"', "[1]", "{}", "1" + "0" * 400])
+@pytest.mark.parametrize(
+    "value", ["NaN", "Infinity", "1e999", "1e30", "null", '"Bad"', "[1]", "{}", "1" + "0" * 400]
+)
 def test_an_unusable_value_is_bad_and_the_rest_is_kept(value):
     (event,), _ = decode(b'{"part": "A", "values": {"Force": %s, "Heat": 3}}' % value.encode())
     np.testing.assert_array_equal(event.values[0], [[BAD, 3, np.nan]])
@@ -67,7 +75,9 @@ def test_a_retained_message_is_never_a_new_part():
 
 
 def test_one_wrong_object_or_name_costs_nothing_else():
-    (event,), fault = decode([{"part": "A", "values": {"Heat": 1, "Typo": 2}}, 7, {"part": "B", "values": {}}])
+    (event,), fault = decode(
+        [{"part": "A", "values": {"Heat": 1, "Typo": 2}}, 7, {"part": "B", "values": {}}]
+    )
     assert event.part == ["A", "B"]
     assert fault
 
@@ -96,7 +106,11 @@ def test_a_malformed_message_says_why_and_gives_no_event(payload, expected):
 
 @pytest.mark.parametrize(
     "raw",
-    ["2027-01-02T11:00:00+01:00", "2027-01-02 11:00:00", *(1_798_884_000 * 1000**power for power in range(4))],
+    [
+        "2027-01-02T11:00:00+01:00",
+        "2027-01-02 11:00:00",
+        *(1_798_884_000 * 1000**power for power in range(4)),
+    ],
 )
 def test_every_spelling_of_a_time_is_the_same_moment(raw):
     assert to_time(raw, ZoneInfo("Europe/Berlin")) == TEN_O_CLOCK
@@ -128,5 +142,9 @@ def test_whatever_arrives_the_events_are_sound_and_can_be_stored(payload, topic)
     assert [type(event) for event in stored] == [type(event) for event in events]
     for event in stored:
         if isinstance(event, PartValues | Samples):
-            values = event.value if isinstance(event, Samples) else np.concatenate(list(event.values.values()), None)
+            values = (
+                event.value
+                if isinstance(event, Samples)
+                else np.concatenate(list(event.values.values()), None)
+            )
             assert all(np.isnan(v) or v == BAD or abs(v) <= MAX_AMOUNT or v in event.labels for v in values)

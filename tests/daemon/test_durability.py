@@ -38,7 +38,9 @@ def test_parts_in_flight_and_feedback_survive_a_restart(mosquitto, plant, new_da
         assert numbers(estimate) == pytest.approx(numbers(expected[key]), rel=1e-4)
 
 
-def test_unsent_results_survive_a_kill_and_a_start_without_a_broker_and_drain_in_order(mosquitto, plant, new_daemon):
+def test_unsent_results_survive_a_kill_and_a_start_without_a_broker_and_drain_in_order(
+    mosquitto, plant, new_daemon
+):
     with Relay(mosquitto.port) as relay:
         daemon = new_daemon(relay.port).start()
         relay.swallow_uploads = True
@@ -58,7 +60,9 @@ def test_unsent_results_survive_a_kill_and_a_start_without_a_broker_and_drain_in
 
 def test_a_full_disk_leaves_estimates_flowing_and_shows_in_the_status(tmp_path, mosquitto, plant, new_daemon):
     flag = tmp_path / "full"
-    daemon = new_daemon(mosquitto.port, environment=intercepted(tmp_path, DISK_FULL_WHILE_EXISTS=flag)).start()
+    daemon = new_daemon(
+        mosquitto.port, environment=intercepted(tmp_path, DISK_FULL_WHILE_EXISTS=flag)
+    ).start()
     messages = stage_messages(20)
     flag.touch()
     send_all(plant, messages[:31])
@@ -76,7 +80,9 @@ def test_a_burst_on_a_slow_disk_is_spooled_and_nothing_is_lost(tmp_path, mosquit
     daemon = new_daemon(mosquitto.port, environment=intercepted(tmp_path, SYNC_MILLISECONDS=10)).start()
     with Client(mosquitto.port, LINE, topics=[]) as machines:
         send_all(machines, stage_messages(5000))
-    status = daemon.wait_for_status(lambda status: status["scored"] == 15_000 and not status["store"]["unsent_bytes"])
+    status = daemon.wait_for_status(
+        lambda status: status["scored"] == 15_000 and not status["store"]["unsent_bytes"]
+    )
     assert status["store"]["inputs_lost"] == status["store"]["messages_lost"] == 0
     assert "dropped" not in mosquitto.log.read_text()
 

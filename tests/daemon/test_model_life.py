@@ -28,7 +28,9 @@ def edge(daemon, name, *arguments):
     return command("koopline-edge", name, daemon.site_file, *arguments)
 
 
-def test_a_swap_and_a_rollback_under_load_lose_no_part(mosquitto, plant, new_daemon, seals_model, other_model):
+def test_a_swap_and_a_rollback_under_load_lose_no_part(
+    mosquitto, plant, new_daemon, seals_model, other_model
+):
     first, second = read_bundle(seals_model).id, read_bundle(other_model).id
     daemon = new_daemon(mosquitto.port).start()
     messages, sent, done = stage_messages(30_000), [], threading.Event()
@@ -57,7 +59,11 @@ def test_a_swap_and_a_rollback_under_load_lose_no_part(mosquitto, plant, new_dae
         machines.join()
     estimates = plant.wait_for("estimate/", len(sent))
     assert len(by_part_and_stage(estimates)) == len({estimate["id"] for estimate in estimates}) == len(sent)
-    assert [model for model, _ in groupby(estimate["model"] for estimate in estimates)] == [first, second, first]
+    assert [model for model, _ in groupby(estimate["model"] for estimate in estimates)] == [
+        first,
+        second,
+        first,
+    ]
     assert "degraded" not in {estimate["status"] for estimate in estimates}
     actions = [json.loads(entry)["action"] for entry in edge(daemon, "audit").stdout.splitlines()]
     assert actions == ["install", "rollback"]
@@ -101,7 +107,9 @@ def test_a_bad_model_or_one_with_other_tracking_changes_nothing(tmp_path, mosqui
     bundle = read_bundle(other_model)
     content = bundle.line.model_dump()
     content["stages"][0]["signals"]["Humidity"]["aggregate"] = "max"
-    write_bundle(replace(bundle, line=Line.model_validate(content), stored_manifest=None), tmp_path / "max.koop")
+    write_bundle(
+        replace(bundle, line=Line.model_validate(content), stored_manifest=None), tmp_path / "max.koop"
+    )
     (tmp_path / "cut.koop").write_bytes(other_model.read_bytes()[:-100])
     for arguments, expected in (
         (["install", tmp_path / "max.koop"], "differs from the running one in the settings of Humidity"),
@@ -115,7 +123,9 @@ def test_a_bad_model_or_one_with_other_tracking_changes_nothing(tmp_path, mosqui
     assert [path.stem for path in (daemon.state / "models").glob("*.koop")] == [before]
 
 
-def test_a_model_in_shadow_is_scored_on_the_same_readings_and_then_promoted(mosquitto, plant, new_daemon, other_model):
+def test_a_model_in_shadow_is_scored_on_the_same_readings_and_then_promoted(
+    mosquitto, plant, new_daemon, other_model
+):
     daemon, candidate = new_daemon(mosquitto.port).start(), read_bundle(other_model).id
     messages = stage_messages(90)
     send_all(plant, messages[:90])
@@ -123,7 +133,9 @@ def test_a_model_in_shadow_is_scored_on_the_same_readings_and_then_promoted(mosq
     assert "in shadow" in edge(daemon, "install", other_model, "--shadow").stdout
     send_all(plant, messages[90:])
     assert candidate not in {estimate["model"] for estimate in plant.wait_for("estimate/", 270)}
-    status = daemon.wait_for_status(lambda status: status["shadow"]["quality"].get("Hardness", {}).get("readings") == 20)
+    status = daemon.wait_for_status(
+        lambda status: status["shadow"]["quality"].get("Hardness", {}).get("readings") == 20
+    )
     score = status["shadow"]["quality"]["Hardness"]
     assert 0 < score["error"] < 2 and 0 < score["running_model_error"] < 2
     assert score["error"] != score["running_model_error"]

@@ -33,7 +33,9 @@ def batches(intake, messages):
 
 
 def estimates(output):
-    return [json.loads(message.payload) for message in output.messages if message.topic.startswith("estimate/")]
+    return [
+        json.loads(message.payload) for message in output.messages if message.topic.startswith("estimate/")
+    ]
 
 
 def test_spooled_inputs_survive_a_restart_and_give_late_estimates_once_they_are_old(start):

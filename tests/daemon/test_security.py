@@ -20,7 +20,9 @@ def keys(tmp_path_factory):
     folder = tmp_path_factory.mktemp("keys")
 
     def issue(name, *options):
-        request = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name}"
+        request = (
+            f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name}"
+        )
         files = ["-keyout", f"{name}.key", "-out", f"{name}.pem"]
         subprocess.run([*request.split(), *files, *options], cwd=folder, check=True, capture_output=True)
 
@@ -57,7 +59,9 @@ def login(keys, authority="ca", **more):
 
 
 def test_the_line_is_served_over_tls_and_the_password_shows_nowhere(secured, keys, new_daemon):
-    daemon = new_daemon(secured.secure_port, mqtt=login(keys), environment={"BROKER_PASSWORD": PASSWORD}).start()
+    daemon = new_daemon(
+        secured.secure_port, mqtt=login(keys), environment={"BROKER_PASSWORD": PASSWORD}
+    ).start()
     with Client(secured.port, LINE) as plant:
         send_all(plant, stage_messages(2))
         assert len(plant.wait_for("estimate/", 6)) == 6
@@ -75,8 +79,12 @@ def test_the_line_is_served_over_tls_and_the_password_shows_nowhere(secured, key
         ({}, "wrong-staple", "Check the user and the password"),
     ],
 )
-def test_a_wrong_broker_or_login_is_refused_and_explained(secured, keys, new_daemon, change, password, problem):
-    daemon = new_daemon(secured.secure_port, mqtt=login(keys, **change), environment={"BROKER_PASSWORD": password})
+def test_a_wrong_broker_or_login_is_refused_and_explained(
+    secured, keys, new_daemon, change, password, problem
+):
+    daemon = new_daemon(
+        secured.secure_port, mqtt=login(keys, **change), environment={"BROKER_PASSWORD": password}
+    )
     daemon.start(connected=False)
     status = daemon.wait_for_status(lambda status: problem in status["broker"]["problem"])
     assert status["broker"]["connections"] == 0
@@ -100,7 +108,9 @@ def test_the_edge_package_turns_telemetry_off_and_loads_nothing_of_the_trainer()
         "import koopline_edge.daemon.service;"
         "print({'torch', 'koopline_trainer', 'scipy', 'polars', 'asyncua', 'aiohttp'} & set(sys.modules))"
     )
-    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    printed = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout
     assert printed.split() == ["1", "False", "set()"]
 
 

@@ -45,7 +45,10 @@ def test_malformed_messages_are_counted_and_skipped_with_a_bounded_log(mosquitto
 def test_messages_past_the_rate_limit_are_counted(mosquitto, plant, new_daemon):
     daemon = new_daemon(mosquitto.port, mqtt={"max_rate": 1}).start()
     send_all(plant, stage_messages(100))
-    assert daemon.wait_for_status(lambda status: status["inputs"]["messages"] == 300)["inputs"]["over_rate"] > 200
+    assert (
+        daemon.wait_for_status(lambda status: status["inputs"]["messages"] == 300)["inputs"]["over_rate"]
+        > 200
+    )
 
 
 def test_status_goes_from_online_to_stopped_or_by_the_will_to_offline(mosquitto, plant, new_daemon):

@@ -80,7 +80,9 @@ def test_records_older_than_the_retention_are_deleted(tmp_path, monkeypatch):
     assert store.read(store.records, 0).body == b"new"
 
 
-def test_while_the_disk_refuses_entries_wait_in_memory_and_are_then_saved_with_a_snapshot(tmp_path, monkeypatch):
+def test_while_the_disk_refuses_entries_wait_in_memory_and_are_then_saved_with_a_snapshot(
+    tmp_path, monkeypatch
+):
     monkeypatch.setattr(stores, "_RETRY_SECONDS", 0)
     store, _, _ = opened(tmp_path)
     blocker = sqlite3.connect(tmp_path / FILE_NAME)

@@ -44,7 +44,9 @@ class Plc:
         self.url = f"opc.tcp://127.0.0.1:{self.port}"
 
     def __enter__(self):
-        self._process = multiprocessing.get_context("spawn").Process(target=_run_plc, args=(self.port,), daemon=True)
+        self._process = multiprocessing.get_context("spawn").Process(
+            target=_run_plc, args=(self.port,), daemon=True
+        )
         self._process.start()
         wait_until(lambda: is_listening(self.port), 60, "the OPC UA server")
         return self
@@ -66,7 +68,9 @@ def _run_plc(port):
 
 def run_chaos(folder, model, *, parts, disruptions, seed):
     chance = random.Random(seed)
-    faults = [Fault("PolymerViscosity", "step", first, 7, end=first + 200) for first in range(100, parts, 500)]
+    faults = [
+        Fault("PolymerViscosity", "step", first, 7, end=first + 200) for first in range(100, parts, 500)
+    ]
     messages = stage_messages(parts, seed, faults)
     for _, payload in messages:
         payload["values"].pop(TAG, None)
@@ -76,7 +80,9 @@ def run_chaos(folder, model, *, parts, disruptions, seed):
         source = site_source(demo_line().line, plc.url)
         source["tags"] = {TAG: source["tags"][TAG]}
         with (
-            DaemonProcess(folder / "site", model, relay.port, sources=[source], advice={"expires": 3}) as daemon,
+            DaemonProcess(
+                folder / "site", model, relay.port, sources=[source], advice={"expires": 3}
+            ) as daemon,
             Client(broker.port, LINE, session="controller") as controller,
             Client(broker.port, LINE, topics=[], session="machines") as machines,
         ):
@@ -112,7 +118,9 @@ def _judge(controller, parts, disruptions):
                 seen.add(payload)
             elif topic.startswith("setpoint/"):
                 setpoints += 1
-                expired += moment > datetime.fromisoformat(message["expires"].replace("Z", "+00:00")).timestamp()
+                expired += (
+                    moment > datetime.fromisoformat(message["expires"].replace("Z", "+00:00")).timestamp()
+                )
     conflicting = sum(len(seen) > 1 for seen in versions.values())
     missing = parts * len(STAGES) - len(versions)
     return Outcome(disruptions, len(versions), missing, conflicting, repeats, setpoints, expired)

@@ -55,7 +55,9 @@ class Client:
 
     def wait_for(self, prefix, count=1, seconds=60):
         wait_until(
-            lambda: self.count(prefix) >= count, seconds, lambda: f"{count} on {prefix}: got {self.count(prefix)}"
+            lambda: self.count(prefix) >= count,
+            seconds,
+            lambda: f"{count} on {prefix}: got {self.count(prefix)}",
         )
         return self.payloads(prefix)
 

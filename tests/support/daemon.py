@@ -25,7 +25,9 @@ class DaemonProcess:
         self.state = folder / "state"
         self._log = folder / "daemon.log"
         broker = {"host": "127.0.0.1", "port": port, **(mqtt or {})}
-        self.site_file.write_text(yaml.safe_dump({"model": str(model), "state": "state", "mqtt": broker, **site}))
+        self.site_file.write_text(
+            yaml.safe_dump({"model": str(model), "state": "state", "mqtt": broker, **site})
+        )
         self._environment = {**os.environ, **(environment or {})}
         self.process = None
 

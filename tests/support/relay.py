@@ -39,7 +39,9 @@ class Relay:
                 self._links += [client, server]
                 for source, sink in ((client, server), (server, client)):
                     sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self._copy, args=(source, sink, source is client), daemon=True).start()
+                    threading.Thread(
+                        target=self._copy, args=(source, sink, source is client), daemon=True
+                    ).start()
 
     def _copy(self, source, sink, is_upload):
         with suppress(OSError):

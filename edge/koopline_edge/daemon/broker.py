@@ -23,7 +23,9 @@ logger = logging.getLogger(__name__)
 
 
 class BrokerLink:
-    def __init__(self, settings: Mqtt, line: str, intake: Intake, store: Store, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, settings: Mqtt, line: str, intake: Intake, store: Store, wake: Callable[[], None]
+    ) -> None:
         # A wrong file or a missing secret is found now, and not at the first connection.
         if settings.tls:
             tls_context(settings.tls)
@@ -46,7 +48,9 @@ class BrokerLink:
         pause = _FIRST_RETRY_SECONDS
         will = Will(self._root + "status", b'{"state":"offline"}', retain=True)
         while True:
-            connection = self._connection = Connection(self._settings, self._client_id, self._receive, self._wake)
+            connection = self._connection = Connection(
+                self._settings, self._client_id, self._receive, self._wake
+            )
             try:
                 await connection.open(persistent=True, will=will)
                 await connection.subscribe(self._intake.topics)
@@ -59,13 +63,17 @@ class BrokerLink:
                 await connection.keep_alive()
                 if asyncio.get_running_loop().time() - connected_at > _LAST_RETRY_SECONDS:
                     pause = _FIRST_RETRY_SECONDS
-                self.problem = "the connection was lost. If this repeats, see that no other client has the same id"
+                self.problem = (
+                    "the connection was lost. If this repeats, see that no other client has the same id"
+                )
             except (BrokerError, UserError) as error:
                 self.problem = str(error).rstrip(".")
             finally:
                 self._connection = self._publisher = None
                 connection.abort()
-            logger.warning("The broker at %s:%d: %s. Results are queued.", *self._settings.address, self.problem)
+            logger.warning(
+                "The broker at %s:%d: %s. Results are queued.", *self._settings.address, self.problem
+            )
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LAST_RETRY_SECONDS)
 

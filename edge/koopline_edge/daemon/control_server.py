@@ -38,7 +38,9 @@ def listen(folder: Path) -> socket.socket:
             Path(SOCKET_NAME).chmod(0o600)
     except OSError as error:
         listener.close()
-        raise UserError(f"Cannot make a socket in {folder}: {error.strerror}. Keep `state` on a local disk.") from None
+        raise UserError(
+            f"Cannot make a socket in {folder}: {error.strerror}. Keep `state` on a local disk."
+        ) from None
     return listener
 
 

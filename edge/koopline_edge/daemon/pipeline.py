@@ -91,7 +91,9 @@ class Pipeline:
                 return self._pass_over(entry), behind
             self._work_since_snapshot += time.perf_counter() - started
             if behind:
-                output = replace(output, messages=[message for message in output.messages if not message.expires])
+                output = replace(
+                    output, messages=[message for message in output.messages if not message.expires]
+                )
             self._keep(output)
         only_ticks = all(isinstance(event, Tick) for events in batches for event in events)
         quiet = only_ticks and not (output.messages or output.jobs or output.commands)
@@ -145,7 +147,9 @@ class Pipeline:
             if tracked.exits or tracked.readings or tracked.given_up:
                 self.estimates += sum(len(exits.part) for exits in tracked.exits) + len(tracked.given_up)
                 self._note(store.records, *parts_record(estimated, engine.estimator, engine.model.bundle.id))
-        if notable := [sent for sent in output.messages if sent.topic.startswith(_RECORDED_TOPICS) and not sent.retain]:
+        if notable := [
+            sent for sent in output.messages if sent.topic.startswith(_RECORDED_TOPICS) and not sent.retain
+        ]:
             self._note(store.records, *messages_record(notable))
         for command, refusal in output.commands:
             if command.action != "reply":

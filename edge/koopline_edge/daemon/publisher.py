@@ -35,7 +35,9 @@ class Publisher:
             outbox.cursor = max(outbox.cursor, self._unconfirmed.popleft()[1])
         while connection.refusals:
             self._counts["refused"] += 1
-            logger.error("The broker refused a message (%s). Check the user's rights.", connection.refusals.pop())
+            logger.error(
+                "The broker refused a message (%s). Check the user's rights.", connection.refusals.pop()
+            )
 
     def _load_next(self) -> bool:
         outbox = self._store.outbox

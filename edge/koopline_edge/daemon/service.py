@@ -76,7 +76,9 @@ class Daemon:
         feeding = _start(self._tick(), control, self._succession.run(), *sources)
         serving = _start(self._step_when_woken(), self._jobs.run(), self._broker.run(self._announce))
         stopping = asyncio.create_task(self._stopping.wait())
-        logger.info("Serving %s with model %s on %s.", self.line.name, self._model.bundle.id, self._model.provider)
+        logger.info(
+            "Serving %s with model %s on %s.", self.line.name, self._model.bundle.id, self._model.provider
+        )
         systemd.notify("READY=1")
         try:
             ended, _ = await asyncio.wait([*feeding, *serving, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -102,7 +104,9 @@ class Daemon:
             return await self._succession.obey(action, arguments, user)
         if len(self._answers) >= _MAX_COMMANDS:
             raise UserError("Too many commands are waiting for the engine. Try again when it has caught up.")
-        command = Command(0, action, arguments, user, ticket=f"{self.intake.clock.read()}-{len(self._answers)}")
+        command = Command(
+            0, action, arguments, user, ticket=f"{self.intake.clock.read()}-{len(self._answers)}"
+        )
         answer = self._answers[command.ticket] = asyncio.get_running_loop().create_future()
         self.emit(command)
         try:
@@ -141,7 +145,10 @@ class Daemon:
             return {}
         from koopline_edge.connectors.opcua import OpcUaReader
 
-        return {f"{number}: {server.name}": OpcUaReader(server, self.line, self.emit) for number, server in enumerate(servers, 1)}
+        return {
+            f"{number}: {server.name}": OpcUaReader(server, self.line, self.emit)
+            for number, server in enumerate(servers, 1)
+        }
 
     async def _step_when_woken(self) -> None:
         while True:

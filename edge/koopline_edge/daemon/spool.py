@@ -46,7 +46,9 @@ class Spool:
         self._store.inputs.lost += _rows(event)
         logger.error("The spool is full, so inputs are shed. Slow the sources, or raise storage.max_size.")
         if isinstance(event, Samples):
-            for tag, time, value in zip(event.tag.tolist(), event.time.tolist(), event.value.tolist(), strict=True):
+            for tag, time, value in zip(
+                event.tag.tolist(), event.time.tolist(), event.value.tolist(), strict=True
+            ):
                 self._shed_values[tag] = time, value, event.labels.get(value)
         return True
 
@@ -55,7 +57,9 @@ class Spool:
         times, values, _ = zip(*shed.values(), strict=True)
         labels: Labels = {value: text for _, value, text in shed.values() if text is not None}
         tags = np.array(list(shed))
-        return Samples(np.full(len(tags), arrival), np.array(times), tags, np.array(values), labels, initial=True)
+        return Samples(
+            np.full(len(tags), arrival), np.array(times), tags, np.array(values), labels, initial=True
+        )
 
 
 def _rows(event: Event) -> int:

@@ -21,7 +21,9 @@ logger = logging.getLogger(__name__)
 
 
 class Succession:
-    def __init__(self, site: Site, pipeline: Pipeline, installed: Installed, on_swap: Callable[[Output], None]) -> None:
+    def __init__(
+        self, site: Site, pipeline: Pipeline, installed: Installed, on_swap: Callable[[Output], None]
+    ) -> None:
         self._site = site
         self._shelf = ModelShelf(site)
         self._pipeline = pipeline
@@ -65,7 +67,9 @@ class Succession:
 
     async def _change(self, wanted: Installed) -> None:
         if failure := self._pipeline.store.failure:
-            raise UserError(f"The state folder cannot be written ({failure}), so the model stays. Mend that first.")
+            raise UserError(
+                f"The state folder cannot be written ({failure}), so the model stays. Mend that first."
+            )
         if wanted.current != self._installed.current:
             await self._swap(await self._prepare(wanted.current), wanted)
         else:

@@ -37,12 +37,16 @@ def lock_folder(folder: Path) -> IO[bytes]:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = (folder / "lock").open("ab")
     except OSError as error:
-        raise UserError(f"{folder}: {error.strerror}. `state` must name a folder that this user may write.") from None
+        raise UserError(
+            f"{folder}: {error.strerror}. `state` must name a folder that this user may write."
+        ) from None
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         lock.close()
-        raise UserError(f"Another daemon is using {folder}. Stop it, or give this line its own `state`.") from None
+        raise UserError(
+            f"Another daemon is using {folder}. Stop it, or give this line its own `state`."
+        ) from None
     return lock
 
 

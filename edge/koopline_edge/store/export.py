@@ -58,7 +58,9 @@ def write_export(folder: Path, line: Line, file: TextIO) -> int:
     categorical = [signal.categorical for signal in line.signals.values()]
     unread = np.full(len(line.quality), np.nan)
     writer = csv.writer(file)
-    writer.writerow(["koopline_part", "koopline_time", "koopline_advised", *map(_text, [*line.signals, *line.quality])])
+    writer.writerow(
+        ["koopline_part", "koopline_time", "koopline_advised", *map(_text, [*line.signals, *line.quality])]
+    )
     count = 0
     for count, (serial, part) in enumerate(_parts(folder, line, labels), 1):  # noqa: B007
         signals = [
@@ -93,12 +95,16 @@ def _parts(folder: Path, line: Line, labels: Labels) -> Iterator[tuple[int, _Par
         finished = [lost["serial"] for lost in record["given_up"]]
         for group in record["exits"]:
             stage, serials = group["stage"], group["serial"].tolist()
-            for serial, name, time, signals in zip(serials, group["part"], group["time"].tolist(), group["signals"], strict=True):
+            for serial, name, time, signals in zip(
+                serials, group["part"], group["time"].tolist(), group["signals"], strict=True
+            ):
                 if stage == 0:
                     in_flight[serial] = _Part(name, time, np.full(len(line.signals), np.nan))
                 if part := in_flight.get(serial):
                     part.signals[line.signal_columns[stage]] = signals
-                    part.advised += advice.followed(name, dict(zip(line.stages[stage].signals, signals.tolist(), strict=True)))
+                    part.advised += advice.followed(
+                        name, dict(zip(line.stages[stage].signals, signals.tolist(), strict=True))
+                    )
             if stage == len(line.stages) - 1:
                 finished += serials
         for serial in sorted(in_flight.keys() & finished):

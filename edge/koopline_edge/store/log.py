@@ -45,7 +45,9 @@ class Log:
         self._recent: dict[int, Entry] = {}
 
     def load(self, database: sqlite3.Connection) -> None:
-        (self.cursor,) = database.execute("SELECT position FROM cursors WHERE log = ?", (self.name,)).fetchone()
+        (self.cursor,) = database.execute(
+            "SELECT position FROM cursors WHERE log = ?", (self.name,)
+        ).fetchone()
         query = f"SELECT position + size, time FROM {self.name} ORDER BY position DESC LIMIT 1"
         end, self.last_time = database.execute(query).fetchone() or (0, 0)
         self.end = self._saved_end = max(self.cursor, end)
@@ -83,12 +85,22 @@ class Log:
 
     def write(self, database: sqlite3.Connection, keep_from: int) -> None:
         """Within a transaction: saves what is new, and deletes what lies before `keep_from`."""
-        new = takewhile(lambda entry: entry.position >= max(self._saved_end, keep_from), reversed(self._recent.values()))
+        new = takewhile(
+            lambda entry: entry.position >= max(self._saved_end, keep_from), reversed(self._recent.values())
+        )
         # In rising order, SQLite fills each page before it starts the next.
         for entry in reversed(list(new)):
             database.execute(
                 f"INSERT OR REPLACE INTO {self.name} VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (entry.position, entry.size, entry.time, entry.count, entry.keys, zlib.crc32(entry.body), entry.body),
+                (
+                    entry.position,
+                    entry.size,
+                    entry.time,
+                    entry.count,
+                    entry.keys,
+                    zlib.crc32(entry.body),
+                    entry.body,
+                ),
             )
         if self.cursor != self._saved_cursor:
             database.execute("UPDATE cursors SET position = ? WHERE log = ?", (self.cursor, self.name))

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from pathlib import Path
 
 import msgspec
 

@@ -55,9 +55,14 @@ def messages_record(messages: Sequence[Message]) -> tuple[Plain, bytes]:
 
 
 def to_tracked(record: Plain) -> Tracked:
-    groups = {
+    groups: Plain = {
         name: [kind(*(group[field] for field in kind.__struct_fields__)) for group in record[name]]
-        for name, kind in (("exits", Exits), ("readings", Readings), ("given_up", GivenUp), ("run_changes", RunChange))
+        for name, kind in (
+            ("exits", Exits),
+            ("readings", Readings),
+            ("given_up", GivenUp),
+            ("run_changes", RunChange),
+        )
     }
     return Tracked(**{field: groups.get(field, record[field]) for field in Tracked.__struct_fields__})
 
@@ -91,7 +96,10 @@ def find_part(folder: Path, part: str) -> Plain:
     labels, messages = {}, list[Plain]()
     for _, record in read_log(folder, "records", newest_first=True, part=part):
         if "messages" in record:
-            sent = [{"topic": topic, "payload": msgspec.json.decode(payload)} for topic, payload in record["messages"]]
+            sent = [
+                {"topic": topic, "payload": msgspec.json.decode(payload)}
+                for topic, payload in record["messages"]
+            ]
             messages[:0] = [message for message in sent if message["payload"].get("part") == part]
             continue
         labels.update(record["labels"])

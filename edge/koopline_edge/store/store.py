@@ -90,8 +90,9 @@ class Store:
 
     @property
     def spool_is_full(self) -> bool:
-        return self.inputs.end - self._snapshot_position > self.inputs.capacity and self.inputs.waiting_bytes > (
-            self.inputs.capacity // 2
+        return (
+            self.inputs.end - self._snapshot_position > self.inputs.capacity
+            and self.inputs.waiting_bytes > (self.inputs.capacity // 2)
         )
 
     def read(self, log: Log, position: int) -> Entry | None:
@@ -136,7 +137,7 @@ class Store:
     def _new_logs(self) -> None:
         self._logs = [Log(name, int(self._limits.max_size * _SHARES[name])) for name in db.LOGS]
         self.inputs, self.outbox, self.records, self.audit = self._logs
-        self._snapshot_position = 0
+        self._snapshot_position: int = 0
         self._expired_before = 0
 
     def _write(self, snapshot: Callable[[], Plain] | None) -> None:
@@ -174,7 +175,9 @@ class Store:
 
     def _expiry(self, database: sqlite3.Connection) -> int:
         if time.monotonic() >= self._expire_at:
-            oldest = f"SELECT position + size AS next, time FROM records ORDER BY position LIMIT {_EXPIRY_STEP}"
+            oldest = (
+                f"SELECT position + size AS next, time FROM records ORDER BY position LIMIT {_EXPIRY_STEP}"
+            )
             query = f"SELECT max(next), count(*) FROM ({oldest}) WHERE time < ?"
             position, expired = database.execute(query, (now() - micros(self._limits.keep),)).fetchone()
             self._expired_before = position or self._expired_before
@@ -185,7 +188,9 @@ class Store:
         self.failure = str(error)
         self._retry_at = time.monotonic() + _RETRY_SECONDS
         if not db.is_damage(error):
-            logger.error("Cannot write to %s (%s). Estimates go on, but a restart would lose them.", self.folder, error)
+            logger.error(
+                "Cannot write to %s (%s). Estimates go on, but a restart would lose them.", self.folder, error
+            )
             return
         try:
             # Moved before it is closed, since closing would fold the write-ahead log into it.
