@@ -4,7 +4,8 @@ from koopline_edge.commands.acknowledge import acknowledge
 from koopline_edge.commands.app import run_program
 from koopline_edge.commands.browse import browse
 from koopline_edge.commands.certificate import certificate
-from koopline_edge.commands.install import promote, rollback
+from koopline_edge.commands.export import export
+from koopline_edge.commands.install import install, promote, rollback
 from koopline_edge.commands.run import run
 from koopline_edge.commands.shelve import shelve
 from koopline_edge.commands.status import audit, status
@@ -23,5 +24,7 @@ def main() -> None:
             shelve,
             promote,
             rollback,
+            export,
+            install,
         ],
     )
