@@ -23,10 +23,7 @@ class Latches:
         inside = counts(scores < self._clear_below, scores >= self._clear_below, self._inside)
         self._beyond, self._inside = beyond[-1], inside[-1]
         sets, clears = beyond >= self._on_delay, inside >= self._off_delay
-        if len(scores) == 1:
-            on = sets | (self.on & ~clears)
-        else:
-            on = counts(sets, clears, self.on.astype(int)) > 0
+        on = counts(sets, clears, self.on.astype(int)) > 0
         rows, columns = np.nonzero(on != previous(on, self.on))
         self.on = on[-1]
         self._note_busy()

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import deque
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -21,12 +21,10 @@ from koopline_edge.arrays import Bools, Floats, Plain
 from koopline_edge.batches import Compared, Estimated, RunChange, Tracked
 from koopline_edge.config.alarms import AlarmSettings
 from koopline_edge.config.line import Line
+from koopline_edge.estimation.estimator import Estimator
 from koopline_edge.estimation.model import Model
 from koopline_edge.events import Command, JobResult, SourceState
 from koopline_edge.outlet import Outlet
-
-if TYPE_CHECKING:
-    from koopline_edge.estimation.estimator import Estimator
 
 
 class _Review(NamedTuple):
@@ -48,7 +46,7 @@ class Alarms:
     ACTIONS = ACTIONS
 
     def __init__(
-        self, model: Model, line: Line, settings: AlarmSettings, estimator: "Estimator", outlet: Outlet
+        self, model: Model, line: Line, settings: AlarmSettings, estimator: Estimator, outlet: Outlet
     ) -> None:
         fitted = model.bundle.sections["alarms"]
         self._settings, self._last_stage = settings, len(line.stages) - 1
@@ -101,12 +99,12 @@ class Alarms:
 
     def status(self) -> Plain:
         monitor = self._monitor
-        shifts = zip(monitor.pattern.names, monitor.accepted * monitor.pattern.habits.scale, strict=True)
+        shifts = zip(monitor.pattern.names, monitor.shift * monitor.pattern.habits.scale, strict=True)
         keys = ("alarm", "kind", "priority", "acknowledged", "shelved", "since", "text")
         return {
             "silenced": not self._running,
             "active": [{key: getattr(message, key) for key in keys} for message in self._register.listing()],
-            "new_normal": {name: float(f"{shift:.4g}") for name, shift in shifts if shift},
+            "new_normal": {name: float(f"{shift:.6g}") for name, shift in shifts if shift},
         }
 
     def snapshot(self) -> Plain:

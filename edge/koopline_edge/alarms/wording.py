@@ -28,7 +28,8 @@ def quality_text(line: Line, crossing: Crossing, finding: Finding) -> str:
     if finding.origin is None:
         return f"{symptom} It could not be traced."
     if not finding.suspects:
-        return f"{symptom} No signal explains it: check the gauge, and what is not measured at {finding.origin} or before."
+        advice = f"check the gauge, and what is not measured at {finding.origin} or before"
+        return f"{symptom} No signal explains it: {advice}."
     return f"{symptom} Most likely cause: {cause_text(line, finding.suspects[0])}."
 
 
@@ -38,7 +39,8 @@ def process_text(line: Line, crossing: Crossing, finding: Finding, planned: list
     if finding.suspects:
         lead = finding.suspects[0]
         if lead.shape == "stuck":
-            return f"{lead.signal} at {lead.stage} is stuck at {_pair(lead.value, None, line.signals[lead.signal].unit)[0]}. Check its sensor."
+            value, _ = _pair(lead.value, None, line.signals[lead.signal].unit)
+            return f"{lead.signal} at {lead.stage} is stuck at {value}. Check its sensor."
         text += f" Most likely cause: {cause_text(line, lead)}."
         if lead.sensor:
             text += " What usually follows it has not, so check its sensor."
