@@ -5,7 +5,7 @@ import numpy as np
 from koopline_edge.arrays import Floats, Plain
 from koopline_edge.estimation.bundle import Bundle
 from koopline_edge.estimation.model import Model
-from koopline_trainer.calibration.gauges import fit_gauges
+from koopline_trainer.calibration.gauges import fit_gauges, reading_sd
 from koopline_trainer.calibration.inputs import fit_forecast, fit_inputs
 from koopline_trainer.parts import Parts
 from koopline_trainer.sdk.part_features import feature_chunks
@@ -27,4 +27,11 @@ def fit_feedback(bundle: Bundle, parts: Parts, held_out: Floats) -> Plain:
     sample = [np.concatenate(stage) for stage in zip(*samples, strict=True)]
     complete = np.flatnonzero(parts.left.all(axis=1))
     recent = parts.take(complete[-_FORECAST_PARTS:] if len(complete) else slice(-_FORECAST_PARTS, None))
-    return section | {"unaided": unaided} | fit_inputs(model, sample, unaided) | fit_forecast(model, recent)
+    times = parts.time[:, 0]
+    section |= {
+        "unaided": unaided,
+        "mean": np.nanmean(parts.readings, axis=0),
+        "sd": reading_sd(parts.readings),
+        "times": [int(times.min()), int(times.max())],
+    }
+    return section | fit_inputs(model, sample, unaided) | fit_forecast(model, recent)

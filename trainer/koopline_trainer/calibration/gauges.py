@@ -42,7 +42,7 @@ def _fit_stage(parts: Parts, stage: int, fitted: Floats, held_out: Floats) -> Ca
     readings = parts.readings[:, parts.line.quality_columns[stage]]
     products = product_codes(parts, stage)
     errors = readings - held_out
-    dynamics = fit_dynamics(errors, held_out, products, _spread(readings))
+    dynamics = fit_dynamics(errors, held_out, products, reading_sd(readings))
     width = np.array([_unaided_width(*pair) for pair in zip(errors.T, dynamics.unaided, strict=True)])
     named = np.unique(products[products != NO_PRODUCT]).tolist() or [NO_PRODUCT]
     times = parts.time[parts.left[:, stage], stage]
@@ -72,7 +72,7 @@ def _fit_stage(parts: Parts, stage: int, fitted: Floats, held_out: Floats) -> Ca
     )
 
 
-def _spread(readings: Floats) -> Floats:
+def reading_sd(readings: Floats) -> Floats:
     """Each index's standard deviation, never zero."""
     columns = [column[~np.isnan(column)] for column in readings.T]
     return np.array([max(c.std(), 1e-4 * abs(c.mean()), 1e-12) if len(c) > 1 else 1.0 for c in columns])

@@ -45,6 +45,10 @@ def train(
         int | None, typer.Option(min=1, max=256, help="The latent size of each network.")
     ] = None,
     elbow: Annotated[bool, typer.Option("--elbow", help="Choose the latent size by the elbow rule.")] = False,
+    report: Annotated[
+        Path | None,
+        typer.Option(metavar="OUT.HTML", help="Where the report goes. By default, beside the model."),
+    ] = None,
 ) -> None:
     """Fit a model to a line's history, calibrate it and write it as one file."""
     from rich.console import Console
@@ -54,13 +58,15 @@ def train(
     from koopline_edge.config.loading import load
     from koopline_edge.errors import UserError
     from koopline_edge.estimation.bundle import write_bundle
+    from koopline_trainer.commands.destination import check_destination
     from koopline_trainer.history import read_history
     from koopline_trainer.parts import collect_parts
 
     if elbow and latent:
         raise UserError("--latent and --elbow both set the latent size. Give one of them.")
-    if output.is_dir() or not output.parent.is_dir():
-        raise UserError(f"Cannot write {output}. Give -o a file name in a folder that exists.")
+    check_destination(output, "-o")
+    report = report or output.with_suffix(".report.html")
+    check_destination(report, "--report")
     described = load(line, Line)
     records = read_history(described, history, need_quality=True)
     parts = collect_parts(described, records.events())
@@ -68,6 +74,9 @@ def train(
         typer.echo(note, err=True)
 
     # Importing torch takes seconds, so mistakes in the files are reported first.
+    from koopline_trainer.evaluation.assessment import assess_training
+    from koopline_trainer.evaluation.report import write_report
+    from koopline_trainer.evaluation.summary import verdicts
     from koopline_trainer.training import Options, calibrate, fit
 
     options = Options(seed, validation.value, variant.value, cleaning.value, effort, latent, elbow)
@@ -80,4 +89,9 @@ def train(
     for note in trained.notes:
         typer.echo(note, err=True)
     write_bundle(trained.bundle, output)
-    typer.echo(f"Wrote model {trained.bundle.id} to {output}.")
+    assessment = assess_training(
+        trained.bundle, trained.parts, trained.held_out, [*records.notes, *trained.notes]
+    )
+    write_report(assessment, report)
+    typer.echo("\n".join(verdicts(assessment.scores)))
+    typer.echo(f"Wrote model {trained.bundle.id} to {output}, and its report to {report}.")
