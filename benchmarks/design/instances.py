@@ -73,9 +73,13 @@ class Process:
         """As in the paper: the mean at the settings of least variance."""
         return float(self.mean(self.best))
 
+    def true_settings(self, advised: dict[str, float]) -> Floats:
+        """A true control that gets no advice stays at its mean."""
+        return np.array([advised.get(name, self.table[name].mean()) for name in self.controls])
+
     def excess_loss(self, advised: dict[str, float]) -> float:
-        """The true squared error to target, above the least possible. Other controls stay at their means."""
-        settings = np.array([advised.get(name, self.table[name].mean()) for name in self.controls])
+        """The true squared error to target, above the least possible."""
+        settings = self.true_settings(advised)
         return float(
             (self.mean(settings) - self.target) ** 2 + self.variance(settings) - self.variance(self.best)
         )

@@ -8,6 +8,7 @@ from sklearn.feature_selection import mutual_info_regression
 from benchmarks.design.instances import Process
 from koopline_edge.advice.objectives import Aim
 from koopline_edge.arrays import Floats
+from koopline_trainer.design.aims import settle_target
 from koopline_trainer.design.dual import fit_dual
 from koopline_trainer.design.experiment import prepare
 from koopline_trainer.design.optimiser import Optimiser
@@ -32,11 +33,13 @@ def by_forest(process: Process) -> list[str]:
 def settings_for(process: Process, controls: list[str]) -> dict[str, float]:
     """Formulation 1 on the full surface over these controls."""
     rng = np.random.default_rng(0)
-    experiment = prepare(process.table, Request((Response(("y",)),), tuple(controls), tuple(process.noises)))
+    request = Request((Response(("y",), process.target),), tuple(controls), tuple(process.noises))
+    experiment = prepare(process.table, request)
     factors, readings = experiment.factors, experiment.readings[0]
-    surfaces = fit_dual(group_runs(factors, readings), tuple(factors.terms(factors.names)), False, rng)
+    surfaces = fit_dual(group_runs(factors, readings), tuple(factors.terms(factors.names)), rng)
     optimiser = Optimiser([surfaces], covered_region(experiment, frozenset(controls), {}), rng)
-    point = optimiser.solve([Aim("on-target", process.target, scale=float(readings.std()))]).point
+    aims = [Aim("on-target", process.target, scale=float(readings.std()))]
+    point = settle_target(request, aims, optimiser, optimiser.solve(aims))[1].point
     return {
         column.name: column.in_plant_units(value)
         for column, value in zip(factors.columns, point, strict=False)

@@ -23,8 +23,8 @@ from koopline_trainer.design.surface import interval
 # With no target, the present mean only decides between settings of equal spread.
 _SPREAD_ONLY = 1 - 1e-5
 # Ratios of the squared error with the mean held on target to the least squared error.
-_WORTH_SAYING = 1.25
-_WORTH_YIELDING = 2.0
+_HIGH_PRICE = 1.25
+_VERY_HIGH_PRICE = 2.0
 
 
 def aims_for(request: Request, runs: list[Runs], optimiser: Optimiser) -> list[Aim]:
@@ -85,9 +85,9 @@ def meets_threshold(request: Request, aim: Aim, optimum: Optimum) -> bool:
 def settle_target(
     request: Request, aims: list[Aim], optimiser: Optimiser, optimum: Optimum
 ) -> tuple[list[Aim], Optimum, list[str]]:
-    """Formulation 1 will pay any spread for the last sliver of the mean. Where that is the default and not the
-    user's choice, it yields to the least squared error if the price is high and buys nothing sure: the target
-    is out of reach anyway, or the mean is on it already as far as the data can tell."""
+    """Formulation 1 will pay any spread for the last sliver of the mean. Where it is the default and not the
+    user's choice, it yields to the least squared error if the price is high and buys little: the miss is a small
+    part of the spread, or the target is out of reach anyway, or the data cannot tell the mean from it."""
     held = aims[0]
     if held.form != "on-target" or request.objective:
         return aims, optimum, []
@@ -97,18 +97,21 @@ def settle_target(
         weighted_loss(each.means[0], each.variances[0], held.target) + 1e-9 * held.scale**2
         for each in (optimum, relaxed)
     )
+    price = strict_loss / least_loss
     low, high = interval(optimiser.surfaces[0].moments(optimiser.region.settings(relaxed.point), True)[0])
-    if strict_loss > _WORTH_YIELDING * least_loss and (not optimum.reached or low <= held.target <= high):
+    sliver = abs(relaxed.means[0] - held.target) < 0.25 * np.sqrt(relaxed.variances[0])
+    unsure = not optimum.reached or low <= held.target <= high
+    if (sliver and price > _HIGH_PRICE) or (unsure and price > _VERY_HIGH_PRICE):
         note = (
             f"A mean of {optimum.means[0]:.5g} would take a standard deviation of "
             f"{np.sqrt(optimum.variances[0]):.4g}, so these settings give the least squared error instead. "
             "Use --objective on-target to insist on the mean."
         )
         return relaxed_aims, relaxed, [note]
-    if strict_loss > _WORTH_SAYING * least_loss:
+    if price > _HIGH_PRICE:
         note = (
             f"A mean of {relaxed.means[0]:.5g} with a standard deviation of {np.sqrt(relaxed.variances[0]):.4g} "
-            f"has {1 - least_loss / strict_loss:.0%} less squared error. Use --objective weighted to get it."
+            f"has {1 - 1 / price:.0%} less squared error. Use --objective weighted to get it."
         )
         return aims, optimum, [note]
     return aims, optimum, []

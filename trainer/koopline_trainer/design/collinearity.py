@@ -33,7 +33,7 @@ def find_ties(factors: Factors, gaps: Bools, notes: list[str]) -> tuple[list[int
         correlations *= len(factors) / np.sqrt(np.maximum(shared * shared.T, 1e-12))
     count, controls = len(factors.columns), factors.control_count
     # With nearly as many columns as rows any column is a sum of the others, so only pairs mean anything.
-    only_pairs = count > len(np.unique(factors.values[:, :controls], axis=0)) / 2 > 4 or count >= len(factors)
+    only_pairs = count > len(factors) - 4
 
     kept: list[int] = []
     dropped, ties = set(), []
@@ -48,17 +48,19 @@ def find_ties(factors: Factors, gaps: Bools, notes: list[str]) -> tuple[list[int
             row = solve_triangular(cholesky[:size, :size], correlations[kept, index], lower=True)
             weights = solve_triangular(cholesky[:size, :size].T, row)
             cholesky[size, :size] = row
-        own = 1 - weights @ correlations[kept, index]
-        if index < controls and own < _CLOSE:
+        own = 1 - float(weights @ correlations[kept, index])
+        # Many columns explain a share of anything by chance.
+        adjusted = own if only_pairs else own * len(factors) / (len(factors) - size)
+        if index < controls and adjusted < _CLOSE:
             leaders = {kept[place]: float(weights[place]) for place in np.flatnonzero(np.abs(weights) > 0.02)}
-            notes.append(_note(factors, index, leaders, own))
-            if own < _TIED:
+            notes.append(_note(factors, index, leaders, adjusted))
+            if adjusted < _TIED:
                 dropped.add(index)
                 if max(leaders) < controls:
                     named = {factors.columns[leader].name: weight for leader, weight in leaders.items()}
                     values = factors.values[:, index]
                     ties.append(Tie(factors.columns[index], named, float(values.min()), float(values.max())))
-        if own >= _TIED:
+        if adjusted >= _TIED:
             cholesky[size, size] = np.sqrt(own)
             kept.append(index)
     return [index for index in range(count) if index not in dropped], ties
@@ -66,7 +68,9 @@ def find_ties(factors: Factors, gaps: Bools, notes: list[str]) -> tuple[list[int
 
 def _note(factors: Factors, index: int, leaders: dict[int, float], own: float) -> str:
     name = factors.columns[index].name
-    names = ", ".join(dict.fromkeys(factors.columns[leader].name for leader in leaders))
+    strongest = sorted(leaders, key=lambda leader: -abs(leaders[leader]))
+    names = ", ".join(dict.fromkeys(factors.columns[leader].name for leader in strongest[:4]))
+    names += " and others" if len(strongest) > 4 else ""
     if own >= _TIED:
         return (
             f"Control {name} is nearly collinear with {names} (R² {1 - own:.3f}), so their effects are hard "

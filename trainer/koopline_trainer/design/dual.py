@@ -25,20 +25,25 @@ _MOST_CONTROLS_IN_FULL_QUADRATIC = 4
 @dataclass(frozen=True)
 class Rest:
     """The variance that no measured noise explains. The surface is of the standard deviation, or of the
-    variance's logarithm, and is not trusted below `floor`."""
+    variance's logarithm. The estimate stops at `floor`, below which the data do not support it."""
 
     surface: Surface
     logarithmic: bool
     floor: float
 
     def variance(self, settings: Floats, bootstrap: bool = False) -> Floats:
-        height = np.maximum(self.surface.at(settings, bootstrap), self.floor)
-        return np.exp(np.minimum(height, 600)) if self.logarithmic else height**2
+        height = self.surface.at(settings, bootstrap)
+        if not bootstrap:
+            height = np.maximum(height, self.floor)
+        return np.exp(np.minimum(height, 600)) if self.logarithmic else np.maximum(height, 0) ** 2
 
 
 @dataclass(frozen=True)
 class DualSurfaces:
-    """Settings are standardised, with every candidate control on their last axis."""
+    """`factors` has a row for each reading, so a noise's levels count as often as they came up.
+
+    Settings are standardised, with every candidate control on their last axis.
+    """
 
     factors: Factors
     response: Surface
@@ -85,32 +90,45 @@ class DualSurfaces:
         return centred.T @ centred / len(centred)
 
 
-def fit_dual(runs: Runs, terms: tuple[Term, ...], designed: bool, rng: np.random.Generator) -> DualSurfaces:
+def fit_dual(runs: Runs, terms: tuple[Term, ...], rng: np.random.Generator) -> DualSurfaces:
     """Fit the response to `terms`, and the rest of its variance to whichever controls it follows."""
     factors, readings = runs.for_fitting()
     response = fit_surface(factors, terms, readings, rng)
-    freedom = len(runs.readings) - len(response.terms)
-    squares = runs.average((runs.readings - response.at(runs.factors.values)[runs.run_of]) ** 2)
-    squares *= len(runs.readings) / freedom
-
-    controls = runs.factors.controls_only()
-    spread_terms: tuple[Term, ...] = ()
-    exact = squares.mean() < 1e-10 * runs.readings.var()
-    if not exact and len(controls) > 2 and (runs.repeated or freedom >= _FREEDOM_FOR_SPREAD):
-        # The cube root of a sample variance is close to normal, as the score assumes.
-        spread_terms = screen(controls, np.cbrt(squares))[1].terms
-
-    if designed and runs.repeated and len(factors.columns) == factors.control_count:
+    spread_terms = _spread_terms(runs, response)
+    if factors.designed and runs.repeated and len(factors.columns) == factors.control_count:
         quadratics = _full_quadratics(runs, factors.names_in([*terms, *spread_terms]), rng)
         if quadratics:
             return quadratics
+    rest = _fit_rest(runs, response, spread_terms, rng)
     if spread_terms:
-        rest = fit_log_surface(controls, spread_terms, squares, freedom, rng)
-        floor = float(rest.at(controls.values).min())
-    else:
-        rest = fit_log_surface(controls.rows(runs.run_of), (), squares[runs.run_of], freedom, rng)
-        floor = -np.inf
-    return DualSurfaces(factors, response, Rest(rest, logarithmic=True, floor=floor))
+        # Unweighted, the noisy rows' errors would bend the mean at the quiet ones, and pass for spread there.
+        variances = rest.variance(factors.controls_only().values)
+        response = fit_surface(factors, terms, readings, rng, variances + 1e-3 * variances.mean())
+        rest = _fit_rest(runs, response, spread_terms, rng)
+    return DualSurfaces(runs.by_reading, response, rest)
+
+
+def _squared_residuals(runs: Runs, response: Surface) -> tuple[Floats, int]:
+    """Each reading's unbiased estimate of the rest of the variance, and the degrees of freedom of them all."""
+    freedom = len(runs.readings) - len(response.terms)
+    residuals = runs.readings - response.at(runs.factors.values)[runs.run_of]
+    return residuals**2 * len(residuals) / freedom, freedom
+
+
+def _spread_terms(runs: Runs, response: Surface) -> tuple[Term, ...]:
+    squares, freedom = _squared_residuals(runs, response)
+    exact = squares.mean() < 1e-10 * runs.readings.var()
+    if exact or len(runs.factors) < 3 or not (runs.repeated or freedom >= _FREEDOM_FOR_SPREAD):
+        return ()
+    # The cube root of a sample variance is close to normal, as the score assumes.
+    return screen(runs.factors.controls_only(), np.cbrt(runs.average(squares)))[1].terms
+
+
+def _fit_rest(runs: Runs, response: Surface, terms: tuple[Term, ...], rng: np.random.Generator) -> Rest:
+    squares, freedom = _squared_residuals(runs, response)
+    controls = runs.by_reading.controls_only()
+    surface = fit_log_surface(controls, terms, squares, freedom, rng)
+    return Rest(surface, logarithmic=True, floor=float(surface.at(controls.values).min()))
 
 
 def _full_quadratics(runs: Runs, subset: Subset, rng: np.random.Generator) -> DualSurfaces | None:
@@ -129,4 +147,4 @@ def _full_quadratics(runs: Runs, subset: Subset, rng: np.random.Generator) -> Du
     if spread.at(np.vstack([repeated.values, mixes @ repeated.values])).min() <= floor:
         return None
     mean = fit_surface(runs.factors, terms, runs.means, rng)
-    return DualSurfaces(runs.factors, mean, Rest(spread, logarithmic=False, floor=floor))
+    return DualSurfaces(runs.by_reading, mean, Rest(spread, logarithmic=False, floor=floor))

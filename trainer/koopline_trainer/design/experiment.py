@@ -1,7 +1,6 @@
 """Turns a table into the columns and readings of a study, and says what it had to leave out."""
 
 import difflib
-import os
 from collections import Counter
 from dataclasses import dataclass
 
@@ -15,6 +14,7 @@ from koopline_trainer.design.factors import Column, Factors
 from koopline_trainer.design.request import Request, Response
 
 MOST_ROWS = 50_000
+MOST_VALUES = 10_000_000
 MOST_CANDIDATES = 1000
 MOST_LEVELS = 30
 _MOST_CODES = 12
@@ -24,26 +24,25 @@ _MOST_CODES = 12
 class Experiment:
     """`readings` has an array for each response, with a column for each repeat and NaN for no reading.
 
-    `gaps` marks the values of `factors` that were missing and now hold their column's mean. In a `designed`
-    experiment every control was set to a few levels.
+    `gaps` marks the values of `factors` that were missing and now hold their column's mean.
     """
 
     factors: Factors
     readings: list[Floats]
     gaps: Bools
     ties: list[Tie]
-    designed: bool
     notes: list[str]
 
 
 def prepare(table: pl.DataFrame, request: Request) -> Experiment:
     _check_names(table, request)
     notes: list[str] = []
-    if table.height > MOST_ROWS:
-        notes.append(f"A random {MOST_ROWS:,} of the {table.height:,} rows were used.")
-        table = table.sample(MOST_ROWS, seed=request.seed)
+    most_rows = min(MOST_ROWS, MOST_VALUES // (len(request.controls) + len(request.noises)))
+    if table.height > most_rows:
+        notes.append(f"A random {most_rows:,} of the {table.height:,} rows were used.")
+        table = table[np.sort(np.random.default_rng(request.seed).choice(table.height, most_rows, False))]
     readings = [_readings(table, response, notes) for response in request.responses]
-    measured = np.isfinite(np.hstack(readings)).any(axis=1)
+    measured = np.isfinite(np.hstack(readings)).sum(axis=1) > 0
     if not measured.all():
         notes.append(f"{np.sum(~measured):,} of {table.height:,} rows have no reading and were left out.")
         table, readings = table.filter(measured), [values[measured] for values in readings]
@@ -60,12 +59,12 @@ def prepare(table: pl.DataFrame, request: Request) -> Experiment:
 
     values = np.column_stack([values for _, values in columns])
     gaps = np.isnan(values)
-    factors = Factors(tuple(column for column, _ in columns), np.nan_to_num(values, copy=False))
+    factors = Factors(tuple(column for column, _ in columns), np.nan_to_num(values, copy=False), designed)
     kept, ties = find_ties(factors, gaps, notes)
-    factors = Factors(tuple(factors.columns[index] for index in kept), factors.values[:, kept])
+    factors = Factors(tuple(factors.columns[index] for index in kept), factors.values[:, kept], designed)
     if not factors.control_count:
         raise UserError(" ".join(["No control is left to set.", *notes]))
-    return Experiment(factors, readings, gaps[:, kept], ties, designed, notes)
+    return Experiment(factors, readings, gaps[:, kept], ties, notes)
 
 
 def _check_names(table: pl.DataFrame, request: Request) -> None:
@@ -104,7 +103,8 @@ def _readings(table: pl.DataFrame, response: Response, notes: list[str]) -> Floa
     ranges = [levels[[0, -1]] for levels in map(_levels, readings.T) if len(levels)]
     if len(ranges) > 1:
         lows, highs = np.transpose(ranges)
-        if lows.max() > highs.min() and not os.path.commonprefix(response.columns):
+        # Repeats under opposite noise conditions may not overlap either, but they are named alike.
+        if lows.max() > highs.min() and len({name[0] for name in response.columns}) > 1:
             raise UserError(
                 f"{response.name} would be read as repeats of one response, but their ranges do not overlap. "
                 "For different responses, give each its own --response."
@@ -113,24 +113,14 @@ def _readings(table: pl.DataFrame, response: Response, notes: list[str]) -> Floa
     return readings
 
 
-def _parsed(series: pl.Series) -> Floats | None:
-    """The column as numbers with NaN for the rest, or None if it is mostly text."""
-    if not (series.dtype.is_numeric() or series.dtype == pl.Boolean):
-        series = series.cast(pl.String).str.strip_chars().replace("", None)
-    numbers = series.cast(pl.Float64, strict=False)
-    if numbers.count() < 0.7 * series.count():
-        return None
-    values = numbers.to_numpy()
-    return np.where(np.isfinite(values), values, np.nan)
-
-
 def _numbers(series: pl.Series, notes: list[str]) -> Floats:
-    values = _parsed(series)
-    if values is None:
+    """With NaN for no value."""
+    if not series.dtype.is_numeric() and series.count():
         raise UserError(
-            f"Column {series.name!r} holds text, such as {str(series.drop_nulls()[0])!r}. "
-            "Responses and controls must be numbers; only a noise may be categorical."
+            f"Column {series.name!r} is not numbers: it holds {str(series.drop_nulls()[0])!r}. "
+            "Code the levels of a control as numbers. Only a noise may be categorical."
         )
+    values = series.cast(pl.Float64).to_numpy(writable=True)
     if np.isfinite(values).sum() >= 50:
         # One fault code such as −9999 would outweigh every other row, and stretch the range searched.
         low, high = np.nanquantile(values, [0.03, 0.97])
@@ -169,11 +159,8 @@ def _standardised(
 
 def _noise_columns(series: pl.Series, controls: Floats, notes: list[str]) -> list[tuple[Column, Floats]]:
     name = series.name
-    labels = series.cast(pl.String).str.strip_chars().replace("", None)
-    # A few numbers among a few words, as in lines "1", "2", "3" and "3b", are all names.
-    numbers = _parsed(series)
-    if numbers is None or (np.isfinite(numbers).sum() < labels.count() and _is_few_words(series, labels)):
-        return _indicators(name, labels.fill_null("(blank)"), notes)
+    if not series.dtype.is_numeric():
+        return _indicators(name, series.cast(pl.String).fill_null("(blank)"), notes)
     columns = []
     for values in _usable({name: _numbers(series, notes)}, "Noise", notes).values():
         columns.append(_standardised(name, values))
@@ -182,10 +169,6 @@ def _noise_columns(series: pl.Series, controls: Floats, notes: list[str]) -> lis
                 indicator = np.where(np.isnan(values), np.nan, values == code)
                 columns.append(_standardised(name, indicator, level=f"{code:.0f}", optional=True))
     return columns
-
-
-def _is_few_words(series: pl.Series, labels: pl.Series) -> bool:
-    return series.dtype == pl.String and labels.n_unique() <= _MOST_CODES
 
 
 def _indicators(name: str, labels: pl.Series, notes: list[str]) -> list[tuple[Column, Floats]]:
@@ -209,6 +192,6 @@ def _may_be_codes(values: Floats, controls: Floats) -> bool:
     there would take up their curvature.
     """
     levels = _levels(values)
-    if not 3 <= len(levels) <= _MOST_CODES or np.any(levels != np.round(levels)):
+    if not 3 <= len(levels) <= _MOST_CODES or np.any(levels != np.abs(levels).round()):
         return False
     return all(controls[values == level].var(axis=0).mean() > 0.5 for level in levels)

@@ -48,10 +48,14 @@ class Column:
 
 @dataclass(frozen=True)
 class Factors:
-    """`values` has one column for each of `columns`, controls first, as (value − centre) / scale."""
+    """`values` has one column for each of `columns`, controls first, as (value − centre) / scale.
+
+    In a `designed` experiment every control was set to a few levels. Otherwise the rows are a history.
+    """
 
     columns: tuple[Column, ...]
     values: Floats
+    designed: bool
 
     def __len__(self) -> int:
         return len(self.values)
@@ -68,7 +72,8 @@ class Factors:
         return replace(self, values=self.values[rows])
 
     def controls_only(self) -> "Factors":
-        return Factors(self.columns[: self.control_count], self.values[:, : self.control_count])
+        count = self.control_count
+        return Factors(self.columns[:count], self.values[:, :count], self.designed)
 
     def terms(self, subset: Collection[str]) -> list[Term]:
         """The terms of y = β₀ + xᵀβ + xᵀBx + zᵀγ + xᵀΔz over a subset, without β₀ and main effects first."""

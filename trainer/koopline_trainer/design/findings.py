@@ -11,7 +11,7 @@ from koopline_trainer.design.aims import least_spread_at, signal_to_noise, unmet
 from koopline_trainer.design.dual import DualSurfaces
 from koopline_trainer.design.factors import Column, Factors
 from koopline_trainer.design.study import Search, Study
-from koopline_trainer.design.surface import REPLICAS, Surface, interval
+from koopline_trainer.design.surface import Surface, interval, resampled_moments
 
 
 @dataclass(frozen=True)
@@ -117,18 +117,18 @@ def _response(study: Study, index: int) -> ResponseFinding:
     rng = np.random.default_rng(study.request.seed)
 
     def outcome(mean: Floats, variance: Floats, replicas: tuple[Floats, Floats]) -> Outcome:
-        intervals = interval(replicas[0]).tolist(), np.sqrt(interval(replicas[1])).tolist()
+        intervals = interval(replicas[0]).tolist(), np.sqrt(interval(np.maximum(replicas[1], 0))).tolist()
         ratio = signal_to_noise(aim, mean, variance)
         return Outcome(float(mean), float(variance), float(np.sqrt(variance)), *intervals, ratio)
 
     def held_at(point: Floats) -> Outcome:
         settings = region.settings(point)
         means, variances = surfaces.moments(settings, bootstrap=True)
-        if not study.experiment.designed and len(surfaces.noise_columns):
+        if not surfaces.factors.designed and len(surfaces.noise_columns):
             # The noises in a history are a sample too, so their means and covariance are uncertain.
             transmitted = surfaces.noise_values @ surfaces.centre_and_slopes(settings)[1]
-            shifts, spreads = _resampled_moments(transmitted - transmitted.mean(), rng)
-            means, variances = means + shifts, np.maximum(variances + spreads - transmitted.var(), 0)
+            mean_errors, variance_errors = resampled_moments(transmitted, rng)
+            means, variances = means + mean_errors, variances + variance_errors
         return outcome(*surfaces.moments(settings), (means, variances))
 
     nearest = None
@@ -136,6 +136,8 @@ def _response(study: Study, index: int) -> ResponseFinding:
         closest = least_spread_at(study.aims, index, response.wanted, study.optimiser)
         nearest = None if closest.reached else float(closest.means[index])
     readings = runs.readings
+    mean, variance = np.asarray(readings.mean()), np.asarray(readings.var(ddof=1))
+    errors = resampled_moments(readings, rng)
     residuals = readings - surfaces.response.at(runs.factors.values)[runs.run_of]
     return ResponseFinding(
         name=response.name,
@@ -145,7 +147,7 @@ def _response(study: Study, index: int) -> ResponseFinding:
         lower=response.lower,
         upper=response.upper,
         nearest_reachable=nearest,
-        observed=outcome(np.mean(readings), np.var(readings, ddof=1), _resampled_moments(readings, rng)),
+        observed=outcome(mean, variance, (mean + errors[0], variance + errors[1])),
         before=held_at(region.usual),
         after=held_at(study.optimum.point),
         readings=len(readings),
@@ -154,12 +156,6 @@ def _response(study: Study, index: int) -> ResponseFinding:
         rest_scale="log variance" if surfaces.rest.logarithmic else "standard deviation",
         rest_terms=_labelled(surfaces.rest.surface, surfaces.factors),
     )
-
-
-def _resampled_moments(values: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    samples = (rng.choice(values, len(values)) for _ in range(REPLICAS))
-    means, variances = np.transpose([(sample.mean(), sample.var(ddof=1)) for sample in samples])
-    return means, variances
 
 
 def _labelled(surface: Surface, factors: Factors) -> dict[str, float]:

@@ -77,7 +77,7 @@ def covered_region(
     spreads, directions = np.linalg.eigh(rows.T @ rows / len(rows))
     whitening = directions / np.sqrt(np.maximum(spreads, 1e-6))
     reach = np.linalg.norm(rows @ whitening, axis=1).max() * (
-        1 + 1e-6 if experiment.designed else _HISTORY_REACH
+        1 + 1e-6 if factors.designed else _HISTORY_REACH
     )
 
     ties = [

@@ -60,7 +60,7 @@ class _Charts:
         """Points over the ranges of some controls, with the others at their advised settings."""
         ranges = [self._region.rows[:, place] for place in places]
         axes = np.meshgrid(*(np.linspace(values.min(), values.max(), 81) for values in ranges))
-        points = np.tile(self._advised, (*axes[0].shape, 1))
+        points: Floats = np.tile(self._advised, (*axes[0].shape, 1))
         points[..., list(places)] = np.stack(axes, axis=-1)
         return points
 

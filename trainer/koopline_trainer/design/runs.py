@@ -1,6 +1,7 @@
 """The readings of one response, grouped into runs that share every control and noise."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -35,10 +36,15 @@ class Runs:
     def average(self, per_reading: Floats) -> Floats:
         return np.bincount(self.run_of, per_reading) / self.counts
 
+    @cached_property
+    def by_reading(self) -> Factors:
+        return self.factors.rows(self.run_of) if self.repeated else self.factors
+
     def for_fitting(self) -> tuple[Factors, Floats]:
-        if self.repeated and len(self.factors) < _MANY_RUNS:
-            return self.factors.rows(self.run_of), self.readings
-        return self.factors, self.means
+        """The runs' means where they are many and about equally sure, and otherwise the readings."""
+        if len(self.factors) >= _MANY_RUNS and self.counts.max() <= 3 * self.counts.min():
+            return self.factors, self.means
+        return self.by_reading, self.readings
 
     def deviations(self) -> tuple[Factors, Floats]:
         """The runs that were repeated, and the sample standard deviation of each."""

@@ -3,9 +3,9 @@
 A subset is never scored by the variance that it promises: one that leaves out a control-by-noise term would
 promise less and win. Here the term that was left out stays in the residual, and costs.
 
-The score is −2·log of a Bayes factor under Zellner's g-prior, (n − 1)·log s² + p·log g, plus a price for
-every variable that grows with the number of candidates. Lower is better. Unlike BIC it stays sound when a
-small experiment has nearly as many terms as runs.
+The score is −2·log of a Bayes factor under Zellner's g-prior, (n − 1)·log s² + p·log g with g the
+greater of n and the F statistic, plus a price for every variable that grows with the number of candidates.
+Lower is better. Unlike BIC it stays sound when a small experiment has nearly as many terms as runs.
 """
 
 import math
@@ -19,8 +19,6 @@ from koopline_edge.arrays import Bools, Floats
 from koopline_trainer.design.factors import ONE, Factors, Subset, Term, expand
 
 _SECOND_ORDER_PRICE = 2.0
-# The prior's g follows the F statistic up to here. Beyond it, huge effects would price out modest, real ones.
-_GREATEST_G = 1000.0
 # A term with less than this share of its own variance left is an alias of those already fitted.
 _ALIASED = 1e-7
 _EXACT_FIT = 1e-11
@@ -38,15 +36,15 @@ class Scored:
 
 class Scorer:
     """Holds the cross-products of every term over a `pool` of variables, so a score costs the same at any
-    number of rows."""
+    number of rows. That many rows of `persistence` count as one."""
 
-    def __init__(self, factors: Factors, response: Floats, pool: Subset) -> None:
+    def __init__(self, factors: Factors, response: Floats, pool: Subset, persistence: float = 1.0) -> None:
         self.factors = factors
         self.pool = [name for name in factors.names if name in pool]
         self._terms = factors.terms(pool)
         self._position = {term: index for index, term in enumerate(self._terms)}
         self._correlations = _correlations(factors, self._terms, response)
-        self._rows = len(factors)
+        self._rows = round(len(factors) / persistence)
         self._most_terms = self._rows - 1 - max(1 + (self._rows > 4), self._rows // 8)
         self._scored: dict[Subset, Scored] = {}
 
@@ -77,10 +75,10 @@ class Scorer:
 
     def terms_for_prediction(self, subset: Subset) -> tuple[Term, ...]:
         """The subset's terms at a lower price, since a small real term is worth more to a prediction than
-        it is as evidence. The price falls towards AIC's as the share of proven terms rises."""
+        it is as evidence. The price falls as the share of proven terms rises."""
         proven = self.score(subset).terms
         possible = len(self.factors.terms(subset))
-        price = max(2.0, 2 * math.log((possible - len(subset) + 1) / max(len(proven) - len(subset), 1)))
+        price = 2 * math.log((possible - len(subset) + 1) / max(len(proven) - len(subset), 1))
 
         def criterion(unexplained: float, terms: int, chosen: int) -> float:
             freedom = self._rows - 1 - terms
@@ -109,7 +107,7 @@ class Scorer:
     def _evidence(self, unexplained: float, terms: int, chosen: int) -> float:
         variance = unexplained / (self._rows - 1 - terms)
         f_statistic = (1 - unexplained) / max(terms, 1) / variance
-        g = max(self._rows, min(f_statistic, _GREATEST_G))
+        g = max(self._rows, f_statistic)
         return (self._rows - 1) * math.log(variance) + terms * math.log(g) + _SECOND_ORDER_PRICE * chosen
 
     def _stepwise(

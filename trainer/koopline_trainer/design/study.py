@@ -21,7 +21,7 @@ from koopline_trainer.design.region import covered_region
 from koopline_trainer.design.request import Request
 from koopline_trainer.design.runs import Runs, group_runs
 from koopline_trainer.design.scoring import Scorer
-from koopline_trainer.design.screening import screen
+from koopline_trainer.design.screening import MOST_TERMS, screen
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _search(experiment: Experiment, usable: Bools, request: Request) -> Study:
             terms = [
                 scorer.terms_for_prediction(subset) for scorer, subset in zip(scorers, best, strict=True)
             ]
-            surfaces = [fit_dual(*fit, experiment.designed, rng) for fit in zip(runs, terms, strict=True)]
+            surfaces = [fit_dual(*fit, rng) for fit in zip(runs, terms, strict=True)]
             optimiser = Optimiser(surfaces, covered_region(experiment, _names(surfaces), request.limits), rng)
             aims = aims_for(request, runs, optimiser)
             optimum = optimiser.solve(aims)
@@ -118,6 +118,11 @@ def _doubts(scorer: Scorer, terms: tuple[Term, ...]) -> Iterator[str]:
             f"These runs cannot tell {factors.label(fitted)} from {factors.label(alias)}. "
             "The first was fitted, so confirm the settings with a trial."
         )
-    possible = len(factors.terms(factors.names_in(terms) or factors.names[:2]))
-    if len(factors) <= possible + 1:
-        yield f"Too few rows ({len(factors)}) for all {possible + 1} terms: only the strongest effects were found."
+    if len(factors.terms(factors.names_in(terms))) > 0.9 * MOST_TERMS:
+        yield f"The surface is at its limit of {MOST_TERMS:,} terms, so weaker controls and noises may be missing."
+    possible = 1 + sum(
+        left != right and not factors.columns[max(left, right)].optional
+        for left, right in factors.terms(factors.names_in(terms))
+    )
+    if len(factors) <= possible:
+        yield f"Too few rows ({len(factors)}) for all {possible} terms: only the strongest effects were found."

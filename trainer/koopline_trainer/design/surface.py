@@ -9,6 +9,7 @@ import numpy as np
 
 from koopline_edge.arrays import Floats, Ints
 from koopline_trainer.design.factors import INTERCEPT, ONE, Factors, Term, expand
+from koopline_trainer.design.persistence import persistence
 
 REPLICAS = 400
 # From this many rows each residual stays with its own row (the wild bootstrap), which allows for a spread that
@@ -56,10 +57,17 @@ class Surface:
 
 
 def fit_surface(
-    factors: Factors, terms: Sequence[Term], response: Floats, rng: np.random.Generator
+    factors: Factors,
+    terms: Sequence[Term],
+    response: Floats,
+    rng: np.random.Generator,
+    variances: Floats | None = None,
 ) -> Surface:
-    """Least squares."""
+    """Least squares, weighted if the rows' `variances` are known to differ."""
     design = expand(factors.values, [INTERCEPT, *terms])
+    if variances is not None:
+        weights = np.sqrt(variances.mean() / variances)
+        design, response = design * weights[:, None], response * weights
     solver = _solver(design)
     coefficients = solver @ response
     errors = _resampled_errors(solver, response - design @ coefficients, len(design) - len(solver), rng)
@@ -88,6 +96,17 @@ def fit_log_surface(
     return Surface(np.array([INTERCEPT, *terms]), coefficients, coefficients + errors)
 
 
+def resampled_moments(values: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Bootstrap replicas of how far the mean and the variance of some values are off."""
+    average = np.full((1, len(values)), 1 / len(values))
+    centred = values - values.mean()
+    means, variances = (
+        _resampled_errors(average, residuals, len(values) - 1, rng)[:, 0]
+        for residuals in (centred, centred**2 - centred.var())
+    )
+    return means, variances
+
+
 def interval(replicas: Floats) -> Floats:
     """The ends of a 90% interval on the first axis, from replicas on the last."""
     return np.quantile(replicas, [0.05, 0.95], axis=-1)
@@ -102,9 +121,10 @@ def _resampled_errors(solver: Floats, residuals: Floats, freedom: int, rng: np.r
     leave a small experiment without the runs that it needs."""
     rows, freedom = len(residuals), max(freedom, 1)
     if rows >= _WILD_FROM:
-        signs = rng.integers(2, size=(REPLICAS, rows), dtype=np.int8) * np.float32(2) - np.float32(1)
-        size = residuals.std() or 1.0
-        errors = size * (signs @ (solver * residuals / size).T.astype(np.float32))
+        # Rows that drift together change sign together.
+        starts = np.arange(0, rows, 1 + int(3 * (persistence(residuals) - 1)))
+        pulls = np.add.reduceat(solver * residuals, starts, axis=1)
+        errors = (2.0 * rng.integers(2, size=(REPLICAS, len(starts)), dtype=np.int8) - 1) @ pulls.T
     else:
         errors = rng.choice(residuals, size=(REPLICAS, rows)) @ solver.T
     # Residuals are smaller than the errors behind them, and their size is itself an estimate.
