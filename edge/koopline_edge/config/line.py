@@ -132,6 +132,14 @@ class Line(Section):
             raise ValueError("limits by product need the product's tag. Name it with `product:` at the top")
         return self
 
+    @model_validator(mode="after")
+    def _tracks_fit_their_stages(self) -> "Line":
+        for number, stage in enumerate(self.stages):
+            if stage.track:
+                setpoints = {signal.setpoint for signal in stage.signals.values()}
+                stage.track.check_place(stage.name, number == 0, {*stage.signals, *setpoints})
+        return self
+
     @cached_property
     def signals(self) -> dict[str, Signal]:
         """Every signal, in line order."""
@@ -171,7 +179,9 @@ class Line(Section):
     def text_tags(self) -> frozenset[str]:
         """The tags whose values are labels rather than amounts."""
         categories = [name for name, signal in self.signals.items() if signal.categorical]
-        ids = [tag for stage in self.stages if stage.track for tag in stage.track.text_tags]
+        tracks = [stage.track for stage in self.stages if stage.track]
+        categories += [tag for track in tracks for name in categories for tag in track.own_tags(name)]
+        ids = [tag for track in tracks for tag in track.text_tags]
         return frozenset(filter(None, [*categories, *ids, self.part]))
 
 

@@ -27,26 +27,45 @@ class Latest:
         self._context_tags = [np.array(context_tags(line, stage)) for stage in range(len(line.stages))]
         self.values = np.full(len(line.tags) + 1, np.nan)
         self._down = np.zeros(len(self.values), bool)
+        # The tags whose source says how they stand on connecting.
+        self._announced = np.zeros(len(self.values), bool)
+        self.in_use = False
 
-    def update(self, tags: Ints, values: Floats) -> None:
+    def update(self, tags: Ints, values: Floats, initial: bool) -> None:
         self.values[tags] = values
         self._down[tags] = False
+        if initial:
+            self._announced[tags] = True
+        self.in_use |= bool(len(tags))
 
-    def set_down(self, tags: list[int], down: bool) -> None:
-        self._down[tags] = down
+    def go_down(self, tags: Ints) -> None:
+        self._down[tags] = True
+        self.in_use |= bool(len(tags))
 
-    def fill(self, stage: int, signals: Floats) -> Floats:
-        """Signals that a message left out, from their tags where they have any."""
-        return np.where(np.isnan(signals), self._known(self._line.signal_columns[stage]), signals)
+    def come_up(self, tags: Ints) -> Ints:
+        """The tags that go back to their last values, since their source will not repeat them."""
+        resumed: Ints = tags[self._down[tags] & ~self._announced[tags]]
+        self._down[resumed] = False
+        return resumed
+
+    def signals(self, stage: int) -> Floats:
+        """NaN for a signal that has no tag."""
+        return self._known(self._line.signal_columns[stage])
 
     def context(self, stage: int) -> Floats:
         return to_context(self._line, self._known(self._context_tags[stage]))
 
     def snapshot(self) -> Plain:
-        return {"values": self.values, "down": self._down}
+        return {
+            "values": self.values,
+            "down": self._down,
+            "announced": self._announced,
+            "in_use": self.in_use,
+        }
 
     def restore(self, state: Plain) -> None:
         self.values, self._down = state["values"], state["down"]
+        self._announced, self.in_use = state["announced"], state["in_use"]
 
     def _known(self, tags: Ints | slice) -> Floats:
         return np.where(self._down[tags], BAD, self.values[tags])

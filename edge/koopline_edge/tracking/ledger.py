@@ -5,7 +5,7 @@ soon as it is complete and the part has left the stage before, or else at a dead
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 from msgspec import Struct, structs
@@ -44,7 +44,8 @@ class Ledger:
         self.gauges = Gauges(self.register, output, self._most)
         # A part passes a stage with nothing to wait for as soon as it has left the one before.
         self.passes_at_once = [not stage.signals for stage in line.stages] + [False]
-        self.on_exit: Callable[[int, int, int], None] | None = None
+        # Is told the stage, serial, time and arrival of each exit.
+        self.on_exit: Callable[[int, int, int, int], None] | None = None
         self.visits: dict[int, dict[int, Visit]] = {}
         # Keyed by serial × stages + stage: recent exits' signals, and the last news of those that were cut short.
         self.kept: OrderedDict[int, Floats] = OrderedDict()
@@ -159,12 +160,12 @@ class Ledger:
             self.deadlines.excuse(self._stopped_since, arrival)
             self._stopped_since = None
 
-    def vectors(self) -> Iterator[tuple[int, Floats]]:
+    def vectors(self) -> list[Floats]:
         """Every stage vector that may yet appear in an exit."""
-        yield from ((key % self.stages, signals) for key, signals in self.kept.items())
-        yield from (
-            (stage, visit.signals) for visits in self.visits.values() for stage, visit in visits.items()
-        )
+        return [
+            *self.kept.values(),
+            *(visit.signals for visits in self.visits.values() for visit in visits.values()),
+        ]
 
     def snapshot(self) -> Plain:
         return {
@@ -266,4 +267,4 @@ class Ledger:
         if self.gauges.held:
             self.gauges.release(stage, serial, part, time, arrival)
         if self.on_exit:
-            self.on_exit(stage, serial, time)
+            self.on_exit(stage, serial, time, arrival)

@@ -11,9 +11,16 @@ from koopline_edge.events import BAD, label_code, label_text
 
 def missing_table(line: Line, names: Iterable[str]) -> Floats:
     """A column of missing values for each name, padded with NaN. It has no rows if no name lists any."""
+    described_as = {
+        tag: signal
+        for stage in line.stages
+        if stage.track
+        for name, signal in stage.signals.items()
+        for tag in stage.track.own_tags(name)
+    }
     listed = []
     for name in names:
-        described = line.signals.get(name) or line.quality.get(name)
+        described = line.signals.get(name) or line.quality.get(name) or described_as.get(name)
         values = described.missing if described else []
         listed.append(
             [label_code(label_text(value)) for value in values] if name in line.text_tags else values

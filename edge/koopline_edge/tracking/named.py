@@ -5,7 +5,7 @@ from itertools import repeat
 
 import numpy as np
 
-from koopline_edge.arrays import Floats
+from koopline_edge.arrays import Floats, Plain
 from koopline_edge.config.line import Line
 from koopline_edge.events import PartValues
 from koopline_edge.times import SECOND
@@ -23,17 +23,21 @@ _Message = tuple[Floats | None, bool, Floats | None]
 
 
 class NamedParts:
-    def __init__(self, line: Line, ledger: Ledger, output: Output) -> None:
+    def __init__(self, line: Line, ledger: Ledger, output: Output, latest: Latest) -> None:
         self._ledger = ledger
         self._output = output
+        self._latest = latest
+        # For each stage, whether a message has brought signals, and which signals have come in messages.
+        self.seen_at = [False] * len(line.stages)
+        self._sent = [np.zeros(len(stage.signals), bool) for stage in line.stages]
         self._widths = [len(stage.signals) for stage in line.stages]
         self._missing = [missing_table(line, [*stage.signals, *stage.quality]) for stage in line.stages]
 
-    def take(self, event: PartValues, catch_up: Callable[[int], int], latest: Latest | None) -> None:
+    def take(self, event: PartValues, catch_up: Callable[[int], int]) -> None:
         """`catch_up` applies all that falls due before an arrival, and says until when nothing more does."""
         ledger, register = self._ledger, self._ledger.register
-        messages = {stage: self._split(stage, block, latest) for stage, block in event.values.items()}
-        contexts = {stage: latest.context(stage) if latest else None for stage in messages}
+        messages = {stage: self._split(stage, block) for stage, block in event.values.items()}
+        contexts = {stage: self._latest.context(stage) if self._latest.in_use else None for stage in messages}
         calm_until = NEVER
         rows = zip(event.arrival.tolist(), event.time.tolist(), event.stage.tolist(), event.part, strict=True)
         for arrival, time, stage, part in rows:
@@ -41,6 +45,7 @@ class NamedParts:
                 calm_until = catch_up(arrival)
             signals, complete, readings = next(messages[stage])
             if signals is not None:
+                self.seen_at[stage] = True
                 serial = register.find(part)
                 if serial is None:
                     serial = ledger.enter(part, time, arrival)
@@ -51,7 +56,13 @@ class NamedParts:
             if readings is not None:
                 ledger.gauges.read_by_id(stage, part, time, arrival, readings)
 
-    def _split(self, stage: int, block: Floats, latest: Latest | None) -> Iterator[_Message]:
+    def snapshot(self) -> Plain:
+        return {"seen_at": self.seen_at, "sent": self._sent}
+
+    def restore(self, state: Plain) -> None:
+        self.seen_at, self._sent = state["seen_at"], state["sent"]
+
+    def _split(self, stage: int, block: Floats) -> Iterator[_Message]:
         width = self._widths[stage]
         marked = mark_missing(block, self._missing[stage])
         # Copies, so that the rows which are kept do not hold on to the whole block.
@@ -62,19 +73,23 @@ class NamedParts:
         if unsent[:, width:].all():
             reports = [True] * len(block)
         else:
-            silent = unsent[:, width:].all(axis=1).tolist()
+            results = (~unsent[:, width:]).sum(axis=1).tolist()
             # Readings alone say nothing of where the part is, unless the first stage has nothing else to send.
             reports = [
-                count < width or blank or stage + width == 0
-                for count, blank in zip(lacking, silent, strict=True)
+                count < width or not read or stage + width == 0
+                for count, read in zip(lacking, results, strict=True)
             ]
             usable = np.isfinite(marked[:, width:])
             values = np.where(usable, marked[:, width:], np.nan)
             readings = (
-                row if read else None for row, read in zip(values, usable.any(axis=1).tolist(), strict=True)
+                row if read else None for row, read in zip(values, usable.sum(axis=1).tolist(), strict=True)
             )
-        if latest and any(lacking):
-            signals = latest.fill(stage, signals)
+        sent = self._sent[stage]
+        self._sent[stage] = sent | ~unsent[:, :width].all(axis=0)
+        if self._latest.in_use and any(lacking):
+            # Tags supply the signals that messages never bring.
+            sent = sent | np.logical_or.accumulate(~unsent[:, :width])
+            signals = np.where(sent, signals, self._latest.signals(stage))
             lacking = np.isnan(signals).sum(axis=1).tolist()
         for row, count, reported, read in zip(signals, lacking, reports, readings, strict=False):
             yield row if reported else None, not count, read

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from koopline_edge.arrays import Floats
+from koopline_edge.arrays import Floats, Plain
 from koopline_edge.batches import Exits, GivenUp, Readings, RunChange, Tracked
 from koopline_edge.config.line import Line
 from koopline_edge.events import Labels
@@ -81,6 +81,14 @@ class Output:
         lists = exits, readings, self._given_up, self._run_changes
         self._exits, self._readings, self._given_up, self._run_changes = {}, {}, [], []
         return Tracked(*lists, named, clock, self.next_order, oldest_in_flight, oldest_remembered)
+
+    def snapshot(self) -> Plain:
+        return {"next_order": self.next_order, "counts": dict(self.counts), "given_up": dict(self.lost)}
+
+    def restore(self, state: Plain) -> None:
+        self.next_order = state["next_order"]
+        self.counts.update(state["counts"])
+        self.lost.update(state["given_up"])
 
 
 def _exits(stage: int, rows: list[_Row]) -> Exits:

@@ -31,11 +31,11 @@ class Register:
         self.left = [array("q") for _ in range(stages)]
         self.newest: dict[str, int] = {}
         self._former_ids: dict[int, list[str]] = {}
-        self._remember = remember
+        self.remember = remember
 
     @property
     def oldest(self) -> int:
-        return max(0, self.count - self._remember)
+        return max(0, self.count - self.remember)
 
     def enter(self, part: str, time: int) -> int:
         serial = self.count
@@ -54,7 +54,7 @@ class Register:
     def find(self, part: str) -> int | None:
         """The latest pass of an id."""
         serial = self.newest.get(part, _NOBODY)
-        return serial if serial >= 0 and serial >= self.count - self._remember else None
+        return serial if serial >= 0 and serial >= self.count - self.remember else None
 
     def passes(self, serial: int) -> Iterator[int]:
         """A part, then the earlier passes of its id, newest first."""
@@ -104,6 +104,7 @@ class Register:
             for part in (latest, *self._former_ids.pop(serial, ())):
                 if self.newest.get(part) == serial:
                     del self.newest[part]
-        for column in (self.ids, self.entered, self.earlier, self.next_stage, *self.left):
+        del self.ids[:gone]
+        for column in (self.entered, self.earlier, self.next_stage, *self.left):
             del column[:gone]
         self.first += gone

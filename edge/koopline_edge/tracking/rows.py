@@ -1,0 +1,148 @@
+"""A stage without `track` whose values come as tags: each row of values is one part, as in a history file.
+
+A row is the samples that come together. It ends when one of its tags is heard again, or after a short pause.
+"""
+
+from itertools import pairwise
+from math import isfinite
+
+import numpy as np
+from msgspec import Struct, convert, to_builtins
+
+from koopline_edge.arrays import Plain
+from koopline_edge.times import SECOND
+from koopline_edge.tracking.deadlines import FOR_EVER
+from koopline_edge.tracking.floor import Cue, Floor, Queue
+from koopline_edge.tracking.latches import Latches
+from koopline_edge.tracking.register import NEVER
+from koopline_edge.tracking.station import Station
+from koopline_edge.tracking.stream import run_starts
+
+ROW_PAUSE = SECOND // 10
+
+# When the samples were taken, their tags, and the value of the line's part tag.
+_News = tuple[int, list[int], float]
+
+
+class _State(Struct):
+    # The tags that have ever been heard, and the line time since which that has been most of them.
+    heard: set[int]
+    ready_since: int = FOR_EVER
+    # The open row's tags, time and id.
+    tags: set[int] = set()
+    time: int = NEVER
+    part: str | None = None
+    last_id: str | None = None
+    last_cut: int = NEVER
+    # Whether the stage's values go with the row of the stage before, rather than come in rows of their own.
+    in_step: bool | None = None
+    # In that case, the parts about to leave, with when their rows began and ended.
+    following: list[tuple[int, int, int]] = []
+
+
+class Rows(Station):
+    def __init__(self, floor: Floor, stage: int, queue: Queue, named: list[bool]) -> None:
+        """`named` says for each stage whether messages have named parts there."""
+        super().__init__(floor, stage, queue)
+        line = floor.line
+        self._named = named
+        self._part_tag = line.tags[line.part] if line.part else len(line.tags)
+        self.takes_from_queue = not self.starts_parts
+        self._state = _State(set())
+
+    @property
+    def earliest_start(self) -> int:
+        return min(self._state.last_cut, super().earliest_start)
+
+    def cues(self, latches: Latches) -> list[Cue]:
+        rows = latches.rows(self.signal_tags.tolist())
+        samples = latches.samples[np.sort(np.concatenate([rows, latches.changes([self._part_tag])]))]
+        if not len(samples):
+            return []
+        starts = run_starts(samples.time, samples.is_initial.view(np.int8))
+        tags, bounds = samples.tag.tolist(), [*starts.tolist(), len(samples)]
+        groups = (tags[start:end] for start, end in pairwise(bounds))
+        codes = latches.at(np.array([self._part_tag]), samples.time[starts])[:, 0]
+        news = zip(samples.sampled[starts].tolist(), groups, codes.tolist(), strict=True)
+        return list(zip(samples.time[starts].tolist(), news, strict=True))
+
+    def hear(self, time: int, news: _News) -> None:
+        sampled, tags, code = news
+        state = self._state
+        if len(state.heard) < len(self.signal_tags):
+            state.heard |= set(tags) - {self._part_tag}
+            if 2 * len(state.heard) > len(self.signal_tags):
+                state.ready_since = min(state.ready_since, time)
+        part = self.floor.labels.get(code) if self._part_tag in tags and isfinite(code) else None
+        is_new_part, state.last_id = part not in (None, state.last_id), part or state.last_id
+        if sampled == NEVER or (state.in_step and state.last_id is None):
+            return
+        if not state.tags.isdisjoint(tags):
+            self._close(time - 1)
+        if not self.floor.running:
+            return
+        if is_new_part:
+            state.part, state.time = part, sampled
+        elif not state.tags:
+            state.time = sampled
+        state.tags.update(tags)
+        self.wake_at(time + ROW_PAUSE)
+
+    def fire(self, time: int) -> None:
+        state = self._state
+        if not state.following:
+            self._close(time)
+            return
+        serial, began, cut = state.following.pop(0)
+        if self.floor.ledger.next_stage(serial) == self.stage:
+            self._leave(serial, began, cut)
+        self.wake_at(
+            state.following[0][2] if state.following else time + ROW_PAUSE if state.tags else FOR_EVER
+        )
+
+    def approach(self, serial: int, time: int) -> None:
+        state = self._state
+        if state.last_id is not None or self.starts_parts:
+            return
+        if state.in_step is None:
+            state.in_step = state.ready_since <= time
+            if state.in_step:
+                state.tags = set()
+        if state.in_step and self._comes_as_tags:
+            state.following.append((serial, time, max(time, self.floor.cut, self.floor.time - 1)))
+            self.wake_at(state.following[0][2])
+
+    def snapshot(self) -> Plain:
+        return super().snapshot() | {"state": to_builtins(self._state, order="deterministic")}
+
+    def restore(self, state: Plain) -> None:
+        super().restore(state)
+        self._state = convert(state["state"], _State)
+
+    @property
+    def _comes_as_tags(self) -> bool:
+        """A few tags may only add to messages that name their part, and then they make no parts of their own."""
+        state = self._state
+        return (
+            len(state.heard) == len(self.signal_tags)
+            if self._named[self.stage]
+            else state.ready_since < FOR_EVER
+        )
+
+    def _close(self, cut: int) -> None:
+        state, floor = self._state, self.floor
+        was_open, part = bool(state.tags), state.part
+        state.tags, state.part = set(), None
+        if part is not None and state.heard:
+            self._leave(floor.part_called(part, self.stage, state.time), state.time, cut)
+        elif was_open and state.last_id is None and self._comes_as_tags:
+            if self.starts_parts:
+                self._leave(floor.new_part(state.time), state.time, cut)
+            elif head := self.queue.next_to_leave():
+                self._leave(head[0], state.time, cut)
+            else:
+                floor.output.counts["triggers without a part"] += 1
+
+    def _leave(self, serial: int, time: int, cut: int) -> None:
+        self.depart(serial, time, self._state.last_cut, cut)
+        self._state.last_cut = cut
