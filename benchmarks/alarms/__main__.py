@@ -1,12 +1,12 @@
 """python -m benchmarks.alarms [--only tep|causes|mcmp|cost] [--models FOLDER]"""
 
 import argparse
-import os
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
 from benchmarks.alarms import causes, cost, real_line, tennessee
+from tests.support.data import DATA
 
 
 def main() -> None:
@@ -16,12 +16,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=100, help="the first random line")
     parser.add_argument("--lines", type=int, default=14)
     options = parser.parse_args()
-    data = Path(os.environ.get("KOOPLINE_DATA", "../shared/data"))
     reports = {
-        "tep": lambda: tennessee.report(data, options.models),
+        "tep": lambda: tennessee.report(DATA, options.models),
         "causes": lambda: causes.report(options.models, options.seed, options.lines),
-        "mcmp": lambda: real_line.report(data, options.models),
-        "cost": lambda: cost.report(data, options.models),
+        "mcmp": lambda: real_line.report(DATA, options.models),
+        "cost": lambda: cost.report(DATA, options.models),
     }
     with threadpool_limits(1):
         for name, report in reports.items():

@@ -9,8 +9,9 @@ import numpy as np
 
 from koopline_edge.alarms.budgets import limits_for
 from koopline_edge.arrays import Bools, Floats, Ints, Plain
-from koopline_edge.config.line import Line, Quality
-from koopline_edge.events import label_code
+from koopline_edge.config.line import Line
+from koopline_edge.estimation.limits import LimitTable
+from koopline_edge.events import label_code, label_text
 
 _NINE_IN_TEN = 1.28
 
@@ -20,17 +21,13 @@ class Bands:
 
     def __init__(self, line: Line, fitted: Plain, budget: float, source: str) -> None:
         usual = dict(zip(fitted["products"].tolist(), fitted["product_means"], strict=True))
-        named = {label_code(name): name for index in line.quality.values() for name in index.products}
+        named = {label_code(label_text(name)) for index in line.quality.values() for name in index.products}
         codes = sorted({*usual, *named})
         self.codes = np.array(codes)
         # A product that the history lacks has no usual value from which to shift.
         stranger = np.full(len(line.quality), np.nan) if line.product else fitted["mean"]
         self.usual: Floats = np.array([*(usual.get(code, stranger) for code in codes), stranger])
-        products = [*map(named.get, codes), None]
-        given = np.array(
-            [[_limits(index, product) for index in line.quality.values()] for product in products], float
-        )
-        target, self.lower, self.upper = np.moveaxis(given.reshape(*self.usual.shape, 3), 2, 0)
+        target, self.lower, self.upper = LimitTable(line).of(np.append(self.codes, np.nan), slice(None))
         self.usual = np.where(np.isnan(self.usual) & ~np.isnan(target), target, self.usual)
         width = limits_for(budget, fitted[source])
         warning = _NINE_IN_TEN * fitted["error"]
@@ -61,12 +58,6 @@ class Bands:
     def rows_for(self, codes: Floats) -> Ints:
         places = self.codes.searchsorted(codes)
         return np.where(np.append(self.codes, np.nan)[places] == codes, places, -1)
-
-
-def _limits(index: Quality, product: str | None) -> list[float | None]:
-    own = index.products.get(product or "", index)
-    pairs = ((own.target, index.target), (own.lower, index.lower), (own.upper, index.upper))
-    return [general if specific is None else specific for specific, general in pairs]
 
 
 def _edge(limit: Floats, shifted: Floats, warning: Floats, watch_shifts: Bools) -> Floats:

@@ -97,6 +97,16 @@ class Alarms:
     def resume(self) -> None:
         self._quality.resume()
 
+    def take_over(self, previous: "Alarms", order: int, time: int) -> None:
+        """Carries on from the alarms of the model that this one replaces. Call `resume` afterwards.
+
+        Open alarms and their scores carry over, so each stays or clears as this model finds the next parts.
+        """
+        self.restore(previous.snapshot())
+        self._monitor.start_model()
+        self._quality.request_again()
+        self._end(self._system.forget_accuracy(), order, time, "new model")
+
     def status(self) -> Plain:
         monitor = self._monitor
         shifts = zip(monitor.pattern.names, monitor.shift * monitor.pattern.habits.scale, strict=True)

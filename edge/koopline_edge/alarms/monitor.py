@@ -107,6 +107,12 @@ class Monitor:
         for watch in self.watches:
             watch.use_normal(self.shift, residuals != 0)
 
+    def start_model(self) -> None:
+        """Drops what was measured against another model's pattern."""
+        self.accept(np.zeros(len(self.accepted)))
+        for watch in self.watches:
+            watch.forget_previous_part()
+
     def forget(self, signals: Bools, *, sensors_too: bool) -> list[Condition]:
         """Starts afresh with some signals. Returns the conditions that this ends."""
         first = int(self.pattern.stage_of[signals].min(initial=len(self.watches)))

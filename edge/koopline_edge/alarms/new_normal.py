@@ -40,7 +40,10 @@ def note_changes(plan: Plan, monitor: Monitor, rows: Passage, lead: Cause | None
     recent, now = rows.signals[-_LOOKBACK:], monitor.standard(rows)[-1]
     is_control = pattern.roles[:end] == "control"
     can_be_set = habits.stepwise[:end] | is_control | pattern.categorical[:end]
-    moved = np.abs(recent[-1] - recent[0]) > np.where(habits.held, 0.0, habits.jump * habits.scale)[:end]
+    least = np.where(habits.held, 0.0, habits.jump * habits.scale)[:end]
+    moved = (np.abs(recent[-1] - recent[0]) > least) & (np.abs(np.diff(recent, axis=0)) > least).any(axis=0)
+    # A control that is always on the move may be in a loop, and jumping in answer to a fault that came first.
+    moved &= habits.stepwise[:end] | pattern.categorical[:end] | (lead is not None)
     leads = np.zeros(end, bool)
     if lead and not lead.sensor and lead.shape in ("step", "ramp"):
         leads[lead.signal] = True

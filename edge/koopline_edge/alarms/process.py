@@ -109,11 +109,14 @@ class SignalWatch:
         """Starts afresh with some of the line's signals. Returns the conditions that this ends."""
         own = signals[self._own]
         self.smoothed = self.smoothed * np.append(np.tile(~own, 4), False)
-        self._residuals = np.full(len(own), np.nan)
+        self.forget_previous_part()
         if sensors_too:
             self._repeats, self._gaps = self._repeats * ~own, self._no_gaps
         ended = self._latches.release(np.concatenate([own, [True], own & sensors_too, own & sensors_too]))
         return [self._conditions[column] for column in ended]
+
+    def forget_previous_part(self) -> None:
+        self._residuals = np.full(self.channels.signals, np.nan)
 
     def snapshot(self) -> Plain:
         return {

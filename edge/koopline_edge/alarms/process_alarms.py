@@ -10,7 +10,7 @@ from koopline_edge.alarms.states import Change, State
 from koopline_edge.alarms.trail import Passage
 from koopline_edge.alarms.wording import process_text
 from koopline_edge.arrays import Bools, Floats, Plain
-from koopline_edge.backtrace.origins import CHANCE_EVIDENCE, PARTS, Cause
+from koopline_edge.backtrace.origins import CLEAR_EVIDENCE, PARTS, Cause
 from koopline_edge.config.alarms import AlarmSettings
 
 # Open alarms are reviewed at every tenth part to leave the line, and traced again once they are this old.
@@ -129,7 +129,7 @@ class ProcessAlarms:
         plan.crept = fresh.crept
         if lead.signal in fresh.changes and self._pattern.habits.stepwise[lead.signal]:
             plan.changes.setdefault(lead.signal, fresh.changes[lead.signal])
-        is_other = lead.evidence > CHANCE_EVIDENCE and self._lead(alarm) not in (lead.signal, *lead.alike)
+        is_other = lead.evidence > CLEAR_EVIDENCE and self._lead(alarm) not in (lead.signal, *lead.alike)
         if is_other or (was_planned and not plan.changes):
             self._revise(alarm, rows, causes)
 
@@ -172,7 +172,7 @@ class ProcessAlarms:
         ]
         if not reached:
             return None
-        if not causes or causes[0].evidence < 1.5 * CHANCE_EVIDENCE:
+        if not causes or causes[0].evidence < CLEAR_EVIDENCE:
             return reached[-1][0]
         # Far from the usual, a state follows its cause by more or by less than the linear pattern says.
         return next((alarm for alarm, lead in reached if self._follows(causes[0], alarm, lead)), None)

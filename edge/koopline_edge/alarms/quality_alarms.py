@@ -14,7 +14,7 @@ from koopline_edge.alarms.states import Change, State
 from koopline_edge.alarms.wording import quality_text
 from koopline_edge.arrays import Floats, Ints, Plain
 from koopline_edge.backtrace.findings import Finding
-from koopline_edge.backtrace.origins import CHANCE_EVIDENCE
+from koopline_edge.backtrace.origins import CLEAR_EVIDENCE
 from koopline_edge.backtrace.quality import Tracer
 from koopline_edge.config.line import Line
 from koopline_edge.estimation.model import Model
@@ -53,11 +53,8 @@ class QualityAlarms:
             return
         alarm = self._register.start("quality", crossing)
         alarm.priority = self._priority(crossing)
-        request = self._request(crossing)
-        self.awaited[alarm.id] = request
-        result = self._outlet.submit(self._job(alarm.id)) if request else {}
-        if result is not None:
-            self.traced(alarm.id, result, crossing.order)
+        self.awaited[alarm.id] = self._request(crossing)
+        self._submit(alarm.id)
 
     def traced(self, key: str, result: Plain | None, order: int) -> None:
         if self.awaited.pop(key, None) is None:
@@ -83,8 +80,11 @@ class QualityAlarms:
 
     def resume(self) -> None:
         for key in list(self.awaited):
-            if (result := self._outlet.submit(self._job(key))) is not None:
-                self.traced(key, result, self._register.open[key].crossing.order)
+            self._submit(key)
+
+    def request_again(self) -> None:
+        """The awaited traces were frozen in another model's features."""
+        self.awaited = {key: self._request(self._register.open[key].crossing) for key in self.awaited}
 
     def _escalate(self, alarm: Alarm, crossing: Crossing, order: int) -> None:
         if alarm.priority != "high" and self._priority(crossing) == "high":
@@ -102,28 +102,36 @@ class QualityAlarms:
     def _request(self, crossing: Crossing) -> Plain:
         """Empty for a part so old that its features are forgotten."""
         what, reached, index = crossing.condition
-        features = [self._features_of(stage, np.array([crossing.serial]))[0] for stage in range(reached + 1)]
-        if any(np.isnan(own).any() for own in features):
+        if not (features := self._features(reached, crossing.serial)):
             return {}
-        fault = None
-        if rows := self._monitor.recent(reached, crossing.order):
-            causes = self._monitor.causes(rows, [], [])
-            fault = causes[0].signal if causes and causes[0].evidence > 1.5 * CHANCE_EVIDENCE else None
+        home = next(stage for stage, own in enumerate(self._line.quality_columns) if index < own.stop)
+        latest = [rows for stage in range(reached, home + 1) if (rows := self._monitor.recent(stage, crossing.order))]
+        causes = [cause for rows in latest[:1] + latest[1:][-1:] for cause in self._monitor.causes(rows, [], [])[:1]]
+        fault = max(causes, key=lambda cause: cause.evidence, default=None)
+        ahead = [self._features(rows.stage, int(rows.serial[-1])) for rows in latest if rows.stage > reached]
         return {
             "features": features,
+            "ahead": [part for part in ahead if part],
             "shift": self._monitor.shift * self._monitor.pattern.habits.scale,
             "index": index,
             "estimate": crossing.estimate,
             "reading": crossing.value if what.startswith("reading") else None,
-            "fault": fault,
+            "fault": fault.signal if fault and fault.evidence > CLEAR_EVIDENCE else None,
         }
 
-    def _job(self, key: str) -> Job:
-        return Job(OWNER, key, partial(_trace, self._tracer, self.awaited[key]))
+    def _features(self, reached: int, serial: int) -> list[Floats]:
+        features = [self._features_of(stage, np.array([serial]))[0] for stage in range(reached + 1)]
+        return [] if any(np.isnan(own).any() for own in features) else features
+
+    def _submit(self, key: str) -> None:
+        request = self.awaited[key]
+        result = self._outlet.submit(Job(OWNER, key, partial(_trace, self._tracer, request))) if request else {}
+        if result is not None:
+            self.traced(key, result, self._register.open[key].crossing.order)
 
 
 def _trace(tracer: Tracer, request: Plain) -> Plain:
-    walk = tracer.walk(request["features"], request["shift"])
+    walk = tracer.walk(request["features"], request["shift"], request["ahead"])
     trace = tracer.trace(walk, request["index"], request["estimate"], request["reading"], request["fault"])
     finding: Plain = msgspec.to_builtins(trace.finding)
     return finding

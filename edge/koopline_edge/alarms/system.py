@@ -30,6 +30,10 @@ class Failures:
             return []
         return self._latches.update(np.where(tried, shares / _LOST_SHARE, np.nan))
 
+    def forget(self) -> list[int]:
+        self._shares = np.zeros(len(self._shares))
+        return self._latches.release(self._latches.on)
+
     @property
     def idle(self) -> bool:
         return not self._latches.busy and self._shares[0] < 1e-9
@@ -77,6 +81,9 @@ class Gauge:
                     Crossing(int(read.order[row]), condition, on, int(read.arrival[row]), part=read.part[row])
                 )
         return crossings
+
+    def forget_accuracy(self) -> list[Condition]:
+        return [Condition("accuracy", self._stage, self._first_index + column) for column in self._errors.forget()]
 
     def _waits(self, exits: Exits | None, readings: Readings | None) -> list[Crossing]:
         count = len(exits.part) if exits else 0

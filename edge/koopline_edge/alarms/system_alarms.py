@@ -50,6 +50,10 @@ class SystemAlarms:
         for gauge in self.gauges:
             gauge.restart(arrival)
 
+    def forget_accuracy(self) -> list[Condition]:
+        """Returns the conditions that this ends."""
+        return [condition for gauge in self.gauges for condition in gauge.forget_accuracy()]
+
     def note_source(self, state: SourceState, order: int) -> Crossing | None:
         """Returns the end of the source's condition, if it has come back."""
         if state.source not in self._sources:

@@ -65,7 +65,7 @@ def system_text(line: Line, crossing: Crossing, source: str) -> str:
         return "Many parts are being lost between stages. Check the part ids, counters and delays."
     if what == "missing":
         return f"No values are arriving for {list(line.signals)[column]} at {where}, so estimates there are degraded."
-    return f"Estimates of {list(line.quality)[column]} no longer match its readings. Check the gauge, or train again."
+    return f"Estimates of {list(line.quality)[column]} no longer match its readings. Check the gauge, then retrain."
 
 
 def cause_text(line: Line, suspect: Suspect) -> str:

@@ -19,8 +19,11 @@ PARTS = 64
 SHAPES = ("step", "ramp", "swinging")
 # The best of a few hundred faults has about this much evidence when nothing is wrong.
 CHANCE_EVIDENCE = 20.0
+CLEAR_EVIDENCE = 30.0
 # A wrong sensor, or a guess at which states follow which, must fit this much better than the plainer explanation.
 _GUESS_COST = 2.0
+# A setpoint's own moves are not weighed, so a fault in its sensor would otherwise pass for any in its states.
+_SETPOINT_COST = 5.0
 _SCATTER_SPANS = np.array([4, 8, 16, 32])
 # Signals whose faults point this nearly the same way cannot be told apart.
 _ALIKE = 0.985
@@ -164,7 +167,8 @@ def _faults(pattern: Pattern) -> _Faults:
     wanted = np.abs(directions - identity).max(axis=2, initial=0.0) > 1e-3
     wanted[0] = True
     family, signal = np.nonzero(wanted & ~pattern.categorical)
-    return _Faults(signal, family == 1, _GUESS_COST * (family > 0), directions[family, signal])
+    cost = _GUESS_COST * (family > 0) + _SETPOINT_COST * ((family == 1) & pattern.habits.stepwise[signal])
+    return _Faults(signal, family == 1, cost, directions[family, signal])
 
 
 def _given(precision: Floats, free: Bools) -> Floats:

@@ -73,18 +73,21 @@ class Tracer:
         residual = np.concatenate([np.diag(covariance) for covariance in self._usual.residual_covariance])
         self._spread = np.where(self._usual.is_state, np.sqrt(residual + 1e-30), self._usual.scale)
 
-    def walk(self, features: Sequence[Floats], shift: Floats | None = None) -> Walk:
+    def walk(self, features: Sequence[Floats], shift: Floats | None = None, ahead: Sequence[Sequence[Floats]] = ()) -> Walk:
         """`features` has views by signals for each stage so far, and `shift` the present normal in signals' units.
 
-        The stages that the part has yet to pass are taken to run as usual, with their states following.
+        A stage that the part has yet to pass departs from the usual as it did for the part `ahead` that has just
+        left it, if there is one.
         """
-        known = np.concatenate(features, axis=1).astype(float)
-        part = np.tile(self._usual.mean, (len(known), 1))
-        part[:, : known.shape[1]] = known
+        part = self._whole(features)
         reference = self._reference(part[0], shift)
         effects = self._effects(reference, part[0])
-        departure = np.linalg.solve(effects.T, (part - reference).T).T
-        departure[:, known.shape[1] :] = 0.0
+        causes = np.linalg.inv(effects)
+        departure = (part - reference) @ causes
+        departure[:, self._pattern.stage_of >= len(features)] = 0.0
+        for other in ahead:
+            amounts = (self._pattern.stage_of == len(other) - 1) & ~self._usual.categorical
+            departure[:, amounts] = (self._whole(other) - reference) @ causes[:, amounts]
         deviation = departure @ effects
         progress, mover = _staircase(len(reference))
         followed = (progress[:, None] * departure).reshape(
@@ -149,6 +152,13 @@ class Tracer:
         group = [self._names[other] for other in self._pattern.twins[signal]]
         stage = self._line.stages[self._pattern.stage_of[signal]].name
         return Suspect(name, stage, round(float(share), 3), written[0], written[1], group)
+
+    def _whole(self, features: Sequence[Floats]) -> Floats:
+        """Views by all signals, with the usual for stages to come."""
+        known = np.concatenate(features, axis=1)
+        whole = np.tile(self._usual.mean, (len(known), 1))
+        whole[:, : known.shape[1]] = known
+        return whole
 
     def _reference(self, part: Floats, shift: Floats | None) -> Floats:
         """The usual part, of this part's own product."""
