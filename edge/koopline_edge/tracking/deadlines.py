@@ -16,7 +16,7 @@ from koopline_edge.tracking.packing import pack_numbers, unpack_numbers
 FOR_EVER = 2**62
 _LEAST_PATIENCE = 5 * SECOND
 _PATIENCE_MARGIN = 3
-_PATIENCE_DECAY = 0.9
+_PATIENCE_DECAY = 0.98
 _LEAST_OVERDUE = 600 * SECOND
 _OVERDUE_MARGIN = 10
 _TRANSIT_DECAY = 0.999
@@ -47,10 +47,12 @@ class Deadlines:
         return int(self._score_within or max(_LEAST_PATIENCE, _PATIENCE_MARGIN * self._gap[stage]))
 
     def saw_gap(self, stage: int, gap: int) -> None:
-        self._gap[stage] = max(gap, self._gap[stage] * _PATIENCE_DECAY)
+        self._gap[stage] = max(gap, self._gap[stage])
 
     def saw_transit(self, stage: int, transit: int) -> None:
+        """A part got through a stage. With each one, the waits of the past count for a little less."""
         self._transit[stage] = max(transit, self._transit[stage] * _TRANSIT_DECAY)
+        self._gap[stage] *= _PATIENCE_DECAY
 
     def set(self, serial: int, due: int) -> None:
         self._due[serial] = due

@@ -89,7 +89,9 @@ class Sequencer:
         elif arrival - self._newest_arrival <= self._quiet:
             return None
         elif self._pace.is_fast:
-            return self._end(arrival)
+            # A reading may be the first sign of a source that is about to go on.
+            just_came = self._pending and arrival - join(self._pending).arrival.min() <= self._wait
+            return None if just_came else self._end(arrival)
         else:
             level = self._newest + least_advance
         level = max(level, self._watermark)
