@@ -54,7 +54,7 @@ def draft_line(paths: Sequence[Path], known: Known) -> Draft:
     time, aligned = _aligned(found, columns, pace)
     leave_out_repeats(columns, aligned)
     stages = guess_stages(found, columns)
-    if not stages[0].track and not found.part and time is not None:
+    if not stages[0].track and time is not None and (pace or not found.part):
         _propose_delays(stages, time, aligned, always=pace is not None)
     text = "\n".join(
         [*_head(paths, known, found, columns), *_stage_lines(stages), *_left_out(found, columns), ""]
@@ -64,8 +64,10 @@ def draft_line(paths: Sequence[Path], known: Known) -> Draft:
 
 def _pace_of_log(found: Survey) -> int | None:
     """How often the busier tags are logged, if the files are logs of tags and not rows of parts."""
-    longest = max(found.blocks, key=len)
-    if found.part or longest.time is None:
+    # A lab's file may name parts beside a log that does not.
+    unnamed = [block for block in found.blocks if block.part is None]
+    longest = max(unnamed or found.blocks, key=len)
+    if longest.time is None or not unnamed or sum(len(block.values) for block in unnamed) * 2 < len(found.homes):
         return None
     logs = [block.time for block in found.blocks if block.own_pace and block.time is not None]
     has_counter = any(
