@@ -25,10 +25,16 @@ def cell_log():
     """A part enters the press every 10 s, and leaves the oven 25 s after it left the press."""
     rows = [("PressCycleCount", -1, 0), ("OvenExitCount", -1, 0)]
     for part in range(PARTS):
-        steps = [(0, "PressPartId", f"A{part}"), (3, "PressForce", FORCE[part]), (6, "PressCycleCount", part + 1)]
+        steps = [
+            (0, "PressPartId", f"A{part}"),
+            (3, "PressForce", FORCE[part]),
+            (6, "PressCycleCount", part + 1),
+        ]
         steps += [(28, "OvenHeat", HEAT[part]), (31, "OvenExitCount", part + 1)]
         rows += [(tag, 10 * part + second, value) for second, tag, value in steps]
-    return pl.DataFrame([(tag, START + time, str(value)) for tag, time, value in rows], ["tag", "time", "value"], orient="row")
+    return pl.DataFrame(
+        [(tag, START + time, str(value)) for tag, time, value in rows], ["tag", "time", "value"], orient="row"
+    )
 
 
 @pytest.mark.parametrize("wide", [False, True])
@@ -37,7 +43,9 @@ def test_parts_followed_by_id_and_counter_get_their_signals_and_lab_results(tmp_
     if wide:
         log = log.pivot("tag", index="time").sort("time").fill_null(strategy="forward")
     lab = pl.DataFrame({"Serial": [f"A{part}" for part in range(PARTS)], "Gloss": GLOSS})
-    line = line_with({"id": "PressPartId", "done": "PressCycleCount"}, {"fifo": "OvenExitCount"}, part="Serial")
+    line = line_with(
+        {"id": "PressPartId", "done": "PressCycleCount"}, {"fifo": "OvenExitCount"}, part="Serial"
+    )
     parts = parts_of(line, written(tmp_path, log.write_csv(), lab.write_csv()))
     assert parts.ids == lab["Serial"].to_list()
     np.testing.assert_array_equal(np.hstack([parts.signals, parts.readings]).T, [FORCE, HEAT, GLOSS])
@@ -58,7 +66,9 @@ def test_a_draft_joins_a_lab_file_to_a_log_by_the_part_id(tmp_path):
 
 
 def test_a_continuous_lines_rows_are_shifted_by_the_transport_delay(tmp_path):
-    log = pl.DataFrame({"time": START + np.arange(PARTS), "PressForce": FORCE, "OvenHeat": HEAT, "Gloss": GLOSS})
+    log = pl.DataFrame(
+        {"time": START + np.arange(PARTS), "PressForce": FORCE, "OvenHeat": HEAT, "Gloss": GLOSS}
+    )
     parts = parts_of(line_with({"every": "1s"}, {"after": "5s"}), written(tmp_path, log.write_csv()))
     rows = parts.time[:30, 0] // 1_000_000 - START
     assert rows[0] <= 1 and (np.diff(rows) == 1).all()

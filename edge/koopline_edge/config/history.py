@@ -26,7 +26,7 @@ class HistorySettings(Section):
     """The column that names the tag, in a file with a row for each value."""
     value: Name | None = None
     """The column that holds the value, in a file with a row for each value."""
-    good: list[Name] = []
+    good: tuple[Name, ...] = ()
     """The codes in a quality column that mark a value as good."""
     repeats: Literal["auto", "readings", "held"] = "auto"
     """Whether a reading equal to the one before is a new reading or a held value."""

@@ -1,7 +1,7 @@
 """Opens the files given for a line, and finds each of its tags in them or says which is missing."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from koopline_edge.errors import UserError
 from koopline_trainer.history.blocks import Export
 from koopline_trainer.history.headers import match_names
 from koopline_trainer.history.layouts import Layout, find_layout
+from koopline_trainer.history.records import KEY_COLUMNS, records_in
 from koopline_trainer.history.tables import Table, open_tables
 
 _NAMES_SHOWN = 5
@@ -19,37 +20,71 @@ def is_tracked(line: Line) -> bool:
     return any(stage.track for stage in line.stages)
 
 
-def open_exports(
-    line: Line, paths: Sequence[Path], need_quality: bool, notes: list[str]
-) -> list[tuple[Export, dict[str, str]]]:
-    """Each table that has any of the line's tags, with the line's name for each of them."""
-    known = [*line.tags, *filter(None, [line.time])]
-    wanted = [tag for tag in line.tags if tag != line.part or tag in _track_tags(line)]
-    if not is_tracked(line):
-        wanted = [*line.signals, *line.quality]
-    used, spare = [], []
+@dataclass(frozen=True)
+class Opened:
+    export: Export
+    # The line's name for each of the table's tags that it uses.
+    names: dict[str, str]
+    # Whether the daemon wrote it.
+    is_records: bool
+
+
+def open_exports(line: Line, paths: Sequence[Path], need_quality: bool, notes: list[str]) -> list[Opened]:
+    """Each table that has any of the line's tags."""
+    known = [*line.tags, *filter(None, [line.time]), *KEY_COLUMNS]
+    measures = [*line.signals, *line.quality]
+    tags = (
+        [tag for tag in line.tags if tag != line.part or tag in _track_tags(line)]
+        if is_tracked(line)
+        else measures
+    )
+    opened, spare = [], []
     for table in (table for path in dict.fromkeys(paths) for table in open_tables(path, line.history, known)):
-        export = Export(table, _layout(line, table, wanted))
-        names = {tag: name for name, tag in match_names(wanted, export.tags).items()}
+        records = records_in(table)
+        export = records or Export(table, _layout(line, table, tags))
+        names = {tag: name for name, tag in match_names(measures if records else tags, export.tags).items()}
         spare += [tag for tag in export.tags if tag not in names]
-        if names:
-            _check_table(line, export, names, notes)
-            used.append((export, names))
-        else:
+        if not names:
             notes.append(f"{table.source} has none of the line's tags and was passed over.")
-    found = {name for _, names in used for name in names.values()}
-    layouts = [export.layout for export, _ in used]
-    has_time = any(group.time for layout in layouts for group in layout.groups)
-    has_part = is_tracked(line) or any(layout.part for layout in layouts)
-    for needed, remedy in (
-        ([*line.signals, *_track_tags(line)], "Add what is missing to the export, or mend the line file."),
-        ([*line.quality] if need_quality else [], "Add the file with the readings, or mend the line file."),
-        ([] if has_time else [line.time], "Name the time column with `time:` in the line file."),
-        ([] if has_part else [line.part], "Name the part id's column with `part:` in the line file."),
-    ):
-        if missing := [name for name in needed if name and name not in found]:
+            continue
+        if not records:
+            _check_table(line, export, names, notes)
+        opened.append(Opened(export, names, records is not None))
+    for missing, remedy in _missing(line, opened, need_quality):
+        if missing:
             raise UserError(f"{', '.join(map(str, paths))}: {_not_found(missing, spare)} {remedy}")
-    return used
+    return opened
+
+
+def _missing(line: Line, opened: list[Opened], need_quality: bool) -> Iterator[tuple[list[str], str]]:
+    """The names of each kind that the line needs and the files lack, with the remedy."""
+    found = {name for each in opened for name in each.names.values()}
+    own = [each for each in opened if not each.is_records]
+    found_in_own = {name for each in own for name in each.names.values()}
+    mend = "Add what is missing to the export, or mend the line file."
+    if len(own) < len(opened) and found_in_own <= line.quality.keys():
+        yield [name for name in line.signals if name not in found], mend
+    else:
+        yield [name for name in (*_signal_tags(line), *_track_tags(line)) if name not in found_in_own], mend
+        if line.time and not any(group.time for each in own for group in each.export.layout.groups):
+            yield [line.time], "Name the time column with `time:` in the line file."
+        if line.part and not is_tracked(line) and not any(each.export.layout.part for each in own):
+            yield [line.part], "Name the part id's column with `part:` in the line file."
+    if need_quality:
+        yield (
+            [name for name in line.quality if name not in found],
+            "Add the file with the readings, or mend the line file.",
+        )
+
+
+def _signal_tags(line: Line) -> list[str]:
+    """The signals that have a tag of their name, which is all but those for which each machine has its own."""
+    return [
+        name
+        for stage in line.stages
+        for name in stage.signals
+        if not (stage.track and 0 < len(stage.track.machines) == len(stage.track.own_tags(name)))
+    ]
 
 
 def _track_tags(line: Line) -> list[str]:

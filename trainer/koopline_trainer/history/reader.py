@@ -15,18 +15,21 @@ from koopline_trainer.history.blocks import Block, Reading
 from koopline_trainer.history.exports import is_tracked, open_exports
 from koopline_trainer.history.joining import join_blocks
 from koopline_trainer.history.readings import held, interpolated
+from koopline_trainer.history.records import concerns_records, merge_records, with_records
 from koopline_trainer.history.rows import part_events
 from koopline_trainer.history.samples import sample_events
 from koopline_trainer.history.stacking import stack
 from koopline_trainer.history.tracked import for_tracking
-from koopline_trainer.parts import Parts
+from koopline_trainer.parts import Parts, collect_parts
+
+Player = Callable[[float | None], Iterator[PartValues | Samples]]
 
 
 @dataclass(frozen=True)
 class History:
     # What was left out or assumed, for the person who gave the files.
     notes: list[str]
-    _play: Callable[[float | None], Iterator[PartValues | Samples]]
+    _play: Player
 
     def events(self, gauge_delay: float | None = 0.0) -> Iterator[PartValues | Samples]:
         """In order of arrival. Readings come `gauge_delay` seconds after their time, or never if it is None."""
@@ -35,18 +38,38 @@ class History:
 
 def read_history(line: Line, paths: Sequence[Path], *, need_quality: bool) -> History:
     reading = Reading(line.timezone, line.text_tags, line.quality)
-    exports = open_exports(line, paths, need_quality, reading.notes)
-    blocks = stack(
-        [block for export, names in exports for block in export.blocks(names, reading)], line.quality
+    own: list[Block] = []
+    recorded: list[Block] = []
+    for opened in open_exports(line, paths, need_quality, reading.notes):
+        (recorded if opened.is_records else own).extend(opened.export.blocks(opened.names, reading))
+    own = [_only_readings(line, block, reading.notes) for block in stack(own, line.quality)]
+    own = [block for block in own if block.values]
+    _check_values(line, paths, own + recorded, need_quality)
+    play = (
+        _player_with_records(line, own, merge_records(recorded), reading)
+        if recorded
+        else _player(line, own, reading)
     )
-    blocks = [_only_readings(line, block, reading.notes) for block in blocks]
-    blocks = [block for block in blocks if block.values]
-    _check_values(line, paths, blocks, need_quality)
+    return History(reading.notes, play)
+
+
+def _player(line: Line, blocks: list[Block], reading: Reading) -> Player:
     if is_tracked(line):
-        return History(
-            reading.notes, partial(sample_events, line, for_tracking(line, blocks, reading), reading.labels)
-        )
-    return History(reading.notes, partial(_row_events, join_blocks(line, blocks, reading)))
+        return partial(sample_events, line, for_tracking(line, blocks, reading), reading.labels)
+    return partial(_row_events, join_blocks(line, blocks, reading))
+
+
+def _player_with_records(line: Line, own: list[Block], records: Block, reading: Reading) -> Player:
+    labs = [block for block in own if block.values.keys() <= line.quality.keys()]
+    logs = [block for block in own if not block.values.keys() <= line.quality.keys()]
+    if not logs:
+        return partial(_row_events, join_blocks(line, [records, *labs], reading))
+    theirs = [concerns_records(lab, records) for lab in labs]
+    for_records = [lab.take(rows) for lab, rows in zip(labs, theirs, strict=True) if rows.any()]
+    for_logs = [lab for lab, rows in zip(labs, theirs, strict=True) if not rows.all()]
+    parts = collect_parts(line, _player(line, logs + for_logs, reading)(0.0))
+    recorded = join_blocks(line, [records, *for_records], reading)
+    return partial(_row_events, with_records(line, parts, recorded, reading.notes))
 
 
 def _row_events(parts: Parts, gauge_delay: float | None) -> Iterator[PartValues]:
@@ -78,5 +101,6 @@ def _check_values(line: Line, paths: Sequence[Path], blocks: list[Block], need_q
     files = ", ".join(map(str, paths))
     if not blocks:
         raise UserError(f"{files}: no row has a value for the line. Check that these are the right files.")
-    if need_quality and all(line.quality.keys().isdisjoint(block.values) for block in blocks):
+    readings = (values for block in blocks for values in block.only(line.quality).values.values())
+    if need_quality and not any(np.isfinite(values).any() for values in readings):
         raise UserError(f"{files}: no quality index has a reading. Add the gauge's or the lab's results.")

@@ -59,8 +59,8 @@ def _timed_by_id(line: Line, block: Block, timed: list[Block], notes: list[str])
     pieces, delay = [], 0.0
     id_tags: list[str] = []
     for stage in line.stages:
-        if stage.track and stage.track.id:
-            id_tags, delay = [*id_tags, stage.track.id], 0.0
+        if stage.track and stage.track.text_tags:
+            id_tags, delay = id_tags + stage.track.text_tags, 0.0
         elif stage.track:
             delay += stage.track.after or 0.0
         piece = block.only([*stage.signals, *stage.quality])

@@ -67,7 +67,11 @@ def _pace_of_log(found: Survey) -> int | None:
     # A lab's file may name parts beside a log that does not.
     unnamed = [block for block in found.blocks if block.part is None]
     longest = max(unnamed or found.blocks, key=len)
-    if longest.time is None or not unnamed or sum(len(block.values) for block in unnamed) * 2 < len(found.homes):
+    if (
+        longest.time is None
+        or not unnamed
+        or sum(len(block.values) for block in unnamed) * 2 < len(found.homes)
+    ):
         return None
     logs = [block.time for block in found.blocks if block.own_pace and block.time is not None]
     has_counter = any(
@@ -83,7 +87,9 @@ def _pace_of_log(found: Survey) -> int | None:
     return max(int(float(f"{np.median(steps):.2g}")), 1000) if len(steps) else SECOND
 
 
-def _aligned(found: Survey, columns: list[Column], pace: int | None) -> tuple[Times | None, dict[str, Floats]]:
+def _aligned(
+    found: Survey, columns: list[Column], pace: int | None
+) -> tuple[Times | None, dict[str, Floats]]:
     """The first rows of the columns side by side, and those rows' times if they have any."""
     used = {column.name: column for column in columns if column.use in ("signal", "quality")}
     quality = [name for name, column in used.items() if column.use == "quality"]
@@ -113,7 +119,9 @@ def _at_even_times(blocks: list[Block], quality: list[str], pace: int) -> tuple[
             aligned[name] = np.full(len(time), np.nan)
             if block.time is not None and len(sent := np.flatnonzero(~np.isnan(values))):
                 logged = block.time[sent]
-                places, rows = sampled_at(time, logged) if name in quality else standing_at(time, logged, True)
+                places, rows = (
+                    sampled_at(time, logged) if name in quality else standing_at(time, logged, True)
+                )
                 aligned[name][places] = values[sent[rows]]
     return time, aligned
 
@@ -165,7 +173,7 @@ def _head(paths: Sequence[Path], known: Known, found: Survey, columns: list[Colu
     products = [column for column in categories if names.PRODUCT.search(names.words(column.name))]
     for key, candidates in (("running", running), ("product", products)):
         lines += [_entry(key, column.name, "guess from its name") for column in candidates[:1]]
-    if settings := known.settings.model_dump(exclude_defaults=True):
+    if settings := known.settings.model_dump(mode="json", exclude_defaults=True):
         lines.append(_entry("history", settings))
     return lines
 
