@@ -178,7 +178,7 @@ def _notes(study: Study, responses: list[ResponseFinding]) -> Iterator[str]:
     if region.margins(study.optimum.point)[0] < 1e-3:
         yield "The settings lie on the edge of what the data cover. A trial further out may find better ones."
     for response, surfaces in zip(responses, study.optimiser.surfaces, strict=True):
-        if len(region.free) and _has_constant_spread(surfaces):
+        if len(region.free) and response.weight and _has_constant_spread(surfaces):
             yield f"No control was found to change the spread of {response.name}: the settings move only its mean."
 
 

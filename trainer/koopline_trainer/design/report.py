@@ -1,5 +1,6 @@
 """The HTML report: the settings, the surfaces around them, and the trade-off between mean and spread."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +52,9 @@ class _Charts:
 
     def draw(self) -> dict[str, str]:
         places = sorted(range(len(self._columns)), key=self._influence, reverse=True)
-        figures = {"trade_off": self._trade_off(), "profiles": self._profiles(places[:_MOST_PROFILES])}
+        figures = {"profiles": self._profiles(places[:_MOST_PROFILES])}
+        if self._finding.weight:
+            figures["trade_off"] = self._trade_off()
         if len(places) > 1:
             figures["surfaces"] = self._contours(*places[:2])
         return {name: inline_image(figure) for name, figure in figures.items()}
@@ -69,7 +72,8 @@ class _Charts:
         return mean, np.sqrt(variance)
 
     def _along(self, place: int, points: Floats) -> Floats:
-        return self._columns[place].centre + self._columns[place].scale * points[..., place]
+        values: Floats = self._columns[place].centre + self._columns[place].scale * points[..., place]
+        return values
 
     def _influence(self, place: int) -> float:
         mean, sd = self._mean_and_sd(self._grid(place))
@@ -102,8 +106,8 @@ class _Charts:
         return figure
 
     def _profiles(self, places: list[int]) -> Figure:
-        across = min(len(places), _PROFILES_IN_A_ROW)
-        bands = -(-len(places) // across)
+        bands = math.ceil(len(places) / _PROFILES_IN_A_ROW)
+        across = math.ceil(len(places) / bands)
         figure = new_figure(height=3.4 * bands)
         grid = figure.subplots(2 * bands, across, sharey="row", squeeze=False)
         pairs = [grid[2 * band : 2 * band + 2, column] for band in range(bands) for column in range(across)]
@@ -111,8 +115,10 @@ class _Charts:
             self._profile(place, *pair)
         for axes in np.ravel(pairs[len(places) :]):
             axes.remove()
-        for axes, label in zip(grid[:, 0], ["Mean", "Standard deviation"] * bands, strict=True):
-            axes.set_ylabel(label)
+        for rows, label in ((grid[::2, 0], "Mean"), (grid[1::2, 0], "Standard deviation")):
+            limits = [end for axes in rows for end in axes.get_ylim()]
+            for axes in rows:
+                axes.set(ylabel=label, ylim=(min(limits), max(limits)))
         return figure
 
     def _profile(self, place: int, above: Axes, below: Axes) -> None:

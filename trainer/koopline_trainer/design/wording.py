@@ -26,8 +26,8 @@ def outcome_rows(response: ResponseFinding) -> list[tuple[str, str, str]]:
     """What each row is, its mean and its standard deviation, both with their intervals."""
     outcomes = {
         "In the data": response.observed,
-        "Before: usual settings": response.before,
-        "After: advised settings": response.after,
+        "Before (usual)": response.before,
+        "After (advised)": response.after,
     }
     return [
         (label, _with_interval(each.mean, each.mean_interval), _with_interval(each.sd, each.sd_interval))
