@@ -1,22 +1,23 @@
 """One connection to an MQTT broker.
 
-A lost connection is never reused. paho would resend all that it held, stale setpoints included, so each attempt
-starts with a new client and the store decides what is sent again.
+paho connects, logs in, subscribes and pings. It never holds a message, since it would send all that it held again
+after a reconnection, stale setpoints included. Each attempt is a new connection, and the store decides what is resent.
 """
 
 import asyncio
+import logging
 import ssl
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from paho.mqtt.client import MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from koopline_edge.config.mqtt import Mqtt, Tls
+from koopline_edge.connectors import mqtt_packets as packets
 from koopline_edge.connectors.paho_stream import BufferedClient
 from koopline_edge.errors import UserError
 
@@ -25,7 +26,11 @@ _KEEPALIVE_SECONDS = 15
 # Acknowledgements wait for the disk, so a narrow window would cap the rate at its width for each sync.
 _RECEIVE_WINDOW = 65_535
 _SEND_WINDOW = 500
-_MAX_PACKET_BYTES = 16_000_000
+# paho numbers its subscriptions from 1.
+_PACKET_IDS = range(1000, 65_536)
+_NOT_AUTHORIZED = 0x87
+
+logger = logging.getLogger(__name__)
 
 
 class BrokerError(Exception):
@@ -59,6 +64,10 @@ class Connection(asyncio.Protocol):
         self._on_activity = on_activity
         self._window = _SEND_WINDOW
         self._unacknowledged: list[int] = []
+        self._outgoing: list[bytes] = []
+        # The start of a packet, and how many bytes it has in all.
+        self._unfinished = bytearray()
+        self._awaited = 0
         self._transport: asyncio.Transport | None = None
         self._answer: asyncio.Future[list[ReasonCode]] | None = None
         self._version_5 = settings.version == "5"
@@ -73,13 +82,19 @@ class Connection(asyncio.Protocol):
         try:
             await asyncio.wait_for(connecting, CONNECT_SECONDS)
         except ssl.SSLCertVerificationError as error:
-            raise BrokerError(f"its certificate is not trusted ({error.verify_message}). Check tls.ca") from None
+            raise BrokerError(
+                f"its certificate is not trusted ({error.verify_message}). Check tls.ca"
+            ) from None
         except (OSError, asyncio.TimeoutError) as error:
             raise BrokerError(f"{error or 'no answer'}. Check its host, port and TLS settings") from None
-        (reason,) = await self._ask("Check the TLS settings, and for a broker without MQTT 5 set `version: 3.1.1`")
+        (reason,) = await self._ask(
+            "Check the TLS settings, and for a broker without MQTT 5 set `version: 3.1.1`"
+        )
         if reason.is_failure:
             self.abort()
-            remedy = "Set `version: 3.1.1`" if "protocol" in str(reason) else "Check the user and the password"
+            remedy = (
+                "Set `version: 3.1.1`" if "protocol" in str(reason) else "Check the user and the password"
+            )
             raise BrokerError(f"it refused the connection ({reason}). {remedy}")
 
     async def subscribe(self, topics: Sequence[str]) -> None:
@@ -87,7 +102,9 @@ class Connection(asyncio.Protocol):
         reasons = await self._ask("Check the user's rights")
         for topic, reason in zip(topics, reasons, strict=False):
             if reason.is_failure:
-                raise BrokerError(f"it refused the subscription to {topic} ({reason}). Check the user's rights")
+                raise BrokerError(
+                    f"it refused the subscription to {topic} ({reason}). Check the user's rights"
+                )
 
     @property
     def room(self) -> int:
@@ -98,25 +115,36 @@ class Connection(asyncio.Protocol):
     def is_open(self) -> bool:
         return self._transport is not None and not self._transport.is_closing()
 
-    def publish(self, topic: str, payload: bytes, *, retain: bool = False, seconds_left: int | None = None) -> None:
-        properties = None
-        if seconds_left is not None and self._version_5:
-            properties = _properties(PacketTypes.PUBLISH, MessageExpiryInterval=seconds_left)
-        self._client.publish(topic, payload, 1, retain, properties)
-        self.sent += 1
+    def publish(
+        self,
+        topic: str,
+        payload: bytes,
+        *,
+        retain: bool = False,
+        seconds_left: int | None = None,
+        qos: int = 1,
+    ) -> None:
+        packet_id = _PACKET_IDS[self.sent % len(_PACKET_IDS)] if qos else 0
+        self._outgoing.append(
+            packets.publish(
+                topic, payload, packet_id, retain=retain, version_5=self._version_5, seconds_left=seconds_left
+            )
+        )
+        self.sent += qos
 
     def acknowledge(self) -> None:
         """Tells the broker that it may forget every message received so far."""
-        for packet_id in self._unacknowledged:
-            self._client.ack(packet_id, 1)
+        self._outgoing += map(packets.puback, self._unacknowledged)
         self._unacknowledged.clear()
 
     def flush(self) -> None:
         if self._transport and self.is_open:
-            if data := self._client.drain():
+            # paho's come last, so that a goodbye follows the messages before it.
+            if data := b"".join(self._outgoing) + self._client.drain():
                 self._transport.write(data)
             if self._client.buffers.closed:
                 self._transport.close()
+        self._outgoing.clear()
 
     async def keep_alive(self) -> None:
         """Returns when the connection has ended."""
@@ -144,8 +172,18 @@ class Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        self._client.feed(data)
-        if self._client.buffers.closed:
+        if self._unfinished:
+            self._unfinished += data
+            if len(self._unfinished) < self._awaited:
+                return
+            data = bytes(self._unfinished)
+        try:
+            whole, self._awaited = packets.split(data)
+            self._unfinished = bytearray(data[whole[-1][2] if whole else 0 :])
+            for start, body, end in whole:
+                self._handle(data, start, body, end)
+        except packets.BadPacket as error:
+            logger.error("The connection to the broker is dropped, because %s.", error)
             self.abort()
         self._on_activity()
 
@@ -161,15 +199,13 @@ class Connection(asyncio.Protocol):
             protocol=MQTTProtocolVersion.MQTTv5 if self._version_5 else MQTTProtocolVersion.MQTTv311,
             clean_session=None if self._version_5 else not persistent,
             reconnect_on_failure=False,
-            manual_ack=True,
         )
-        client.max_inflight_messages = 0
         client.on_connect = self._connected
         client.on_subscribe = lambda client, data, packet_id, reasons, properties: self._give_answer(reasons)
-        client.on_message = self._received
-        client.on_publish = self._published
         if settings.username:
-            client.username_pw_set(settings.username, settings.password.reveal() if settings.password else None)
+            client.username_pw_set(
+                settings.username, settings.password.reveal() if settings.password else None
+            )
         if will:
             client.will_set(will.topic, will.payload, 1, will.retain)
         options: dict[str, Any] = {}
@@ -179,7 +215,7 @@ class Connection(asyncio.Protocol):
                 PacketTypes.CONNECT,
                 SessionExpiryInterval=int(settings.session_expiry) if persistent else 0,
                 ReceiveMaximum=_RECEIVE_WINDOW,
-                MaximumPacketSize=_MAX_PACKET_BYTES,
+                MaximumPacketSize=packets.MAX_PACKET_BYTES,
             )
         client.connect(*settings.address, _KEEPALIVE_SECONDS, **options)
         return client
@@ -205,15 +241,23 @@ class Connection(asyncio.Protocol):
         self._window = min(_SEND_WINDOW, getattr(properties, "ReceiveMaximum", _SEND_WINDOW))
         self._give_answer([reason])
 
-    def _received(self, client: Any, data: Any, message: MQTTMessage) -> None:
-        if message.qos:
-            self._unacknowledged.append(message.mid)
-        self._on_message(message.topic, bytes(message.payload), message.retain)
-
-    def _published(self, client: Any, data: Any, packet_id: int, reason: ReasonCode, properties: Any) -> None:
-        self.confirmed += 1
-        if reason.is_failure:
-            self.refusals.append(str(reason))
+    def _handle(self, data: bytes, start: int, body: int, end: int) -> None:
+        kind = data[start] >> 4
+        if kind == packets.PUBLISH:
+            topic, payload, retained, packet_id = packets.read_publish(
+                data, start, body, end, self._version_5
+            )
+            if packet_id:
+                self._unacknowledged.append(packet_id)
+            self._on_message(topic, payload, retained)
+        elif kind == packets.PUBACK:
+            self.confirmed += 1
+            if end > body + 2 and (code := data[body + 2]) >= packets.FIRST_FAILURE:
+                self.refusals.append("Not authorized" if code == _NOT_AUTHORIZED else f"reason {code:#x}")
+        else:
+            self._client.feed(data[start:end])
+            if self._client.buffers.closed:
+                self.abort()
 
 
 def tls_context(tls: Tls) -> ssl.SSLContext:

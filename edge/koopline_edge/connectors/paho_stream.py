@@ -1,7 +1,7 @@
 """A paho client that reads from and writes to buffers, so that asyncio can own the socket.
 
-On its own socket paho blocks while connecting, never sets TCP_NODELAY, and makes three system calls to read a packet
-and one to write it. This is the only module that leans on paho's internals, which is why its version is bounded.
+On its own socket paho blocks while connecting and never sets TCP_NODELAY. This is the only module that leans on
+paho's internals, which is why its version is bounded.
 """
 
 from typing import Any

@@ -85,13 +85,15 @@ class BrokerLink:
         """Status is about the present, so it goes ahead of the outbox and is never queued."""
         self._status = status
 
-    def exchange(self) -> None:
+    def acknowledge(self) -> None:
         """Call only when all that has been received is stored."""
+        if self._connection and self._listening:
+            self._connection.acknowledge()
+
+    def send(self) -> None:
         connection = self._connection
         if connection is None or not connection.is_open:
             return
-        if self._listening:
-            connection.acknowledge()
         if self._publisher:
             if self._status and connection.room > 0:
                 connection.publish(self._root + "status", msgspec.json.encode(self._status), retain=True)

@@ -41,6 +41,8 @@ class Intake:
     def __init__(self, site: Site, line: Line, last_arrival: int) -> None:
         self.clock = ArrivalClock(last_arrival)
         self.counts: Counter[str] = Counter(messages=0, malformed=0, over_rate=0)
+        # The messages since the last `take`, usable or not.
+        self.waiting = 0
         self._collector = Collector(line)
         self._stages = StageDecoder(line, site.mqtt.topic_root(line.name))
         self._tags = TagDecoder([source for source in site.sources if isinstance(source, MqttSource)], line)
@@ -52,6 +54,7 @@ class Intake:
 
     def message(self, topic: str, payload: bytes, retained: bool) -> None:
         self.counts["messages"] += 1
+        self.waiting += 1
         if self._is_over_rate():
             self.counts["over_rate"] += 1
             logger.error("More than %d messages came in a second. The rest are shed.", self._max_rate)
@@ -72,7 +75,7 @@ class Intake:
 
     def take(self) -> list[list[Event]]:
         self._cut()
-        batches, self._batches = self._batches, []
+        batches, self._batches, self.waiting = self._batches, [], 0
         return batches
 
     def _cut(self) -> None:

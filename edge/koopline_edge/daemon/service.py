@@ -14,7 +14,7 @@ from koopline_edge.config.site import Site
 from koopline_edge.config.sources import OpcUaSource
 from koopline_edge.daemon import control_server, systemd
 from koopline_edge.daemon.broker import BrokerLink
-from koopline_edge.daemon.intake import Intake
+from koopline_edge.daemon.intake import BATCH_ROWS, Intake
 from koopline_edge.daemon.jobs import JobWorker
 from koopline_edge.daemon.pipeline import Pipeline
 from koopline_edge.daemon.succession import Succession
@@ -31,6 +31,10 @@ _STATUS_SECONDS = 2
 _DRAIN_SECONDS = 2.5
 _GOODBYE_SECONDS = 0.7
 _MAX_COMMANDS = 100
+# When this many messages came during one step, the next waits for more: until a lull, and no longer than the limit.
+_BUSY_MESSAGES = 4
+_LULL_SECONDS = 0.002
+_GATHER_SECONDS = 0.02
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +57,9 @@ class Daemon:
         self.observers: list[Callable[[Output], None]] = []
         self._work = asyncio.Event()
         self._stopping = asyncio.Event()
-        self._broker = BrokerLink(site.mqtt, self.line.name, self.intake, self.pipeline.store, self._work.set)
+        self._broker = BrokerLink(
+            site.mqtt, self.line.name, self.intake, self.pipeline.store, self._on_broker_activity
+        )
         self._jobs = JobWorker(self.emit)
         self._sources = self._make_sources()
         self._answers: dict[str, asyncio.Future[str | None]] = {}
@@ -155,19 +161,33 @@ class Daemon:
             await self._work.wait()
             self._work.clear()
             self._step()
+            # The sockets come first: what is left unread, the broker would in time drop unseen.
+            await asyncio.sleep(0)
             if self.pipeline.has_work:
                 self._work.set()
-                # The sockets come first: what is left unread, the broker would in time drop unseen.
-                await asyncio.sleep(0)
+            else:
+                await self._gather()
+
+    async def _gather(self) -> None:
+        """A batch has a fixed cost, so while messages come faster than that, more of them are let in first."""
+        deadline, before = time.monotonic() + _GATHER_SECONDS, _BUSY_MESSAGES - 1
+        while before < (waiting := self.intake.waiting) < BATCH_ROWS and time.monotonic() < deadline:
+            before = waiting
+            await asyncio.sleep(_LULL_SECONDS)
+
+    def _on_broker_activity(self) -> None:
+        self._broker.send()
+        if self.intake.waiting:
+            self._work.set()
 
     def _step(self) -> None:
-        batches = self.intake.take()
-        if not (batches or self.pipeline.has_work):
-            self._broker.exchange()
-            return
-        output, behind = self.pipeline.step(batches, self.intake.clock.read())
-        self._broker.exchange()
-        self._deliver(output, behind)
+        batches, output, behind = self.intake.take(), None, False
+        if batches or self.pipeline.has_work:
+            output, behind = self.pipeline.step(batches, self.intake.clock.read())
+        self._broker.acknowledge()
+        self._broker.send()
+        if output:
+            self._deliver(output, behind)
 
     def _swapped(self, output: Output) -> None:
         self._jobs.abandon()
