@@ -4,9 +4,12 @@ from koopline_edge.commands.acknowledge import acknowledge
 from koopline_edge.commands.app import run_program
 from koopline_edge.commands.browse import browse
 from koopline_edge.commands.certificate import certificate
+from koopline_edge.commands.explain import explain
 from koopline_edge.commands.export import export
 from koopline_edge.commands.install import install, promote, rollback
+from koopline_edge.commands.resync import resync
 from koopline_edge.commands.run import run
+from koopline_edge.commands.scrap import scrap
 from koopline_edge.commands.shelve import shelve
 from koopline_edge.commands.status import audit, status
 
@@ -26,5 +29,8 @@ def main() -> None:
             rollback,
             export,
             install,
+            explain,
+            resync,
+            scrap,
         ],
     )

@@ -3,6 +3,7 @@
 from koopline_edge.commands.app import run_program
 from koopline_trainer.commands.demo import demo
 from koopline_trainer.commands.design import design
+from koopline_trainer.commands.evaluate import evaluate
 from koopline_trainer.commands.init import init
 from koopline_trainer.commands.replay import replay
 from koopline_trainer.commands.sign import sign
@@ -21,5 +22,6 @@ def main() -> None:
             train,
             demo,
             simulate,
+            evaluate,
         ],
     )
