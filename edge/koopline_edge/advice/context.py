@@ -35,6 +35,12 @@ class Context:
             features[..., columns] = self._estimator.features_of(stage, serials)
         return features
 
+    def known_features(self, serials: Ints, last_stage: int) -> Floats:
+        """Without the parts that were lost on the way or are forgotten."""
+        features = self.features(serials, last_stage)
+        known: Floats = features[~np.isnan(features).any(axis=(1, 2))]
+        return known
+
     def is_of_product(self, serial: int, stage: int, product: int) -> bool:
         """As far as is known once the part has left the stage."""
         column = self.product_column

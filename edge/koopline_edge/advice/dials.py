@@ -10,8 +10,6 @@ _KEPT = 12
 _STEADY_RUN = 8
 # Values this many typical part-to-part changes apart are different settings.
 _APART = 5
-# The least difference that counts, in the history's spreads.
-_FINEST = 0.03
 
 
 class Dial(Struct):
@@ -24,20 +22,29 @@ class Dial(Struct):
     advised: float = nan
     values: list[float] = []
 
-    def see(self, values: list[float], tags: list[float], times: list[int], spread: float) -> None:
-        """Takes in parts that were made at the line's setting, not at one of their own."""
+    def see(
+        self, values: list[float], tags: list[float], times: list[int], finest: float, resolution: float
+    ) -> None:
+        """Takes in parts that were made at the line's setting, not at one of their own.
+
+        `finest` is the least difference that counts.
+        """
         self.values = (self.values + values)[-_KEPT:]
         latest = self.values[-1]
         changes = [abs(after - before) for before, after in pairwise(self.values)] or [0.0]
-        tolerance = max(_APART * median(changes), _FINEST * spread)
+        tolerance = max(_APART * median(changes), finest)
         run = next((n for n, value in enumerate(self.values[::-1]) if abs(value - latest) > tolerance), _KEPT)
         self.measured = fmean(self.values[-run:])
         # A mean of several values is surer than one, and a jittery control must not pass for one that was moved.
-        arrived = abs(self.measured - self.advised) <= max(tolerance / (2 * run**0.5), _FINEST * spread)
+        near = max(tolerance / (2 * run**0.5), finest)
+        arrived = abs(self.measured - self.advised) <= near
         self.steady = arrived or run >= _STEADY_RUN
         before = self.setpoint
         if isnan(tags[-1]):
-            self.setpoint = self.measured = self.advised if arrived else self.measured
+            likeliest = self.advised if arrived else round(self.measured / resolution) * resolution
+            self.setpoint = self.measured = (
+                likeliest if abs(likeliest - self.measured) <= near else self.measured
+            )
             if abs(self.setpoint - before) > tolerance:
                 self.changed = times[-min(run, len(times))]
         else:

@@ -16,6 +16,7 @@ from koopline_edge.advice.context import Context
 from koopline_edge.advice.evidence import OUTLOOK_SPANS, stage_numbers
 from koopline_edge.advice.journal import ExitRows
 from koopline_edge.advice.messages import Suggestion
+from koopline_edge.advice.outlook import coming_correction
 from koopline_edge.advice.planning import Planner, Situation
 from koopline_edge.advice.scrutiny import Scrutiny
 from koopline_edge.advice.suggestions import Moment, Sent
@@ -29,9 +30,12 @@ _FULL_CREDIT = 16.0
 # that find nothing, and how long a move counts as recent.
 _EARNING = 40
 _LONGEST_GAP = 4
-_RECENT = 12
+_RECENT = 16
 _FEWEST_PARTS = 12
 _SOUND_SHARE = 0.8
+# The long run is judged from one in so many of this many parts.
+_STRIDE = 5
+_LONG_RUN = 940
 # Quality has shifted when the mean of the last few estimates has moved by this many standard deviations.
 _SHIFT_PARTS = 8
 _SHIFT = 1.5
@@ -196,18 +200,22 @@ class LineAdvice:
 
     def _hand_out(self, moment: Moment, recent: list[ExitRows]) -> None:
         context, pace, last = self._context, self.pace, recent[-1]
-        features = context.features(last.serial[last.status == Status.OK], self.last_stage)
-        features = features[~np.isnan(features).any(axis=(1, 2))]
+        features = context.known_features(last.serial[last.status == Status.OK], self.last_stage)
+        # Multiples of the stride, so that one job's sample is much the same as the next one's.
+        oldest, newest = max(int(last.serial[-1]) - _LONG_RUN, 0), int(last.serial.min())
+        earlier = context.known_features(
+            np.arange(-oldest % _STRIDE + oldest, newest, _STRIDE), self.last_stage
+        )
         product = 0
-        if context.product_column is not None and len(features):
-            product = int(features[-1, 0, context.product_column])
-            features = features[features[:, 0, context.product_column] == product]
+        if (column := context.product_column) is not None and len(features):
+            product = int(features[-1, 0, column])
+            features, earlier = (parts[parts[:, 0, column] == product] for parts in (features, earlier))
         if len(features) < _FEWEST_PARTS or not context.evidence.knows(product):
             pace.silence = "Too few parts of the present product have been seen."
             return
         correction = np.zeros(len(context.line.quality))
         for rows, columns in zip(recent, context.line.quality_columns, strict=False):
-            correction[columns] = rows.correction[-_SHIFT_PARTS:].mean(axis=0)
+            correction[columns] = coming_correction(rows.correction, context.evidence.scatter[columns])
         heading = np.zeros(len(context.controls.names))
         for number, (parts, sign) in pace.moved.items():
             heading[number] = sign * (pace.parts - parts < _RECENT * context.settings.every)
@@ -220,7 +228,7 @@ class LineAdvice:
         pace.credit -= 1
         pace.job_since, pace.silence = moment.arrival, "A job is running."
         situation = Situation(
-            features, product, position, correction, self._limits(recent), heading, pace.jobs
+            features, earlier, product, position, correction, self._limits(recent), heading, pace.jobs
         )
         job = Job("advice", str(pace.jobs), partial(self._planner.plan, situation))
         if (plan := context.outlet.submit(job)) is not None:

@@ -105,11 +105,16 @@ class PartAdvice:
         mean -= offsets @ (solver.surface.slope - context.evidence.slope_correction)
         if best := solver.worthwhile(mean, position, toll):
             move, shift = best
-            starts, ends = position.setpoints.tolist(), (position.setpoints + move * context.evidence.scale).tolist()
+            starts, ends = (
+                position.setpoints.tolist(),
+                (position.setpoints + move * context.evidence.scale).tolist(),
+            )
             moves = {number: (starts[number], ends[number]) for number in move.nonzero()[0].tolist()}
             lifetime = max(context.settings.expires, 2 * context.evidence.transit[stage])
             sent = Sent("", stage, exits.part[row], serial, moves, [])
-            context.suggestions.send(moment, sent, np.array([mean, mean + shift]), np.array([variance] * 2), lifetime)
+            context.suggestions.send(
+                moment, sent, np.array([mean, mean + shift]), np.array([variance] * 2), lifetime
+            )
 
     def _position(self, stage: int, serial: int, barred: Bools) -> Position | None:
         """None for a part that is left alone."""
@@ -150,12 +155,21 @@ class PartAdvice:
             weights = np.where(index_stages >= min(helped, default=np.inf), _LATER_WEIGHT, 1.0)
             weights[index_stages < stage] = 0
             aims = aims_for(context.line, evidence, plan["limits"], context.settings.alpha)
-            aims = [replace(aim, weight=aim.weight * weight) for aim, weight in zip(aims, weights, strict=True)]
+            aims = [
+                replace(aim, weight=aim.weight * weight) for aim, weight in zip(aims, weights, strict=True)
+            ]
             # What the part carries is known, so a move changes only its mean.
-            surface = replace(whole, variance_slope=0 * whole.variance_slope, variance_curve=0 * whole.variance_curve)
+            surface = replace(
+                whole, variance_slope=0 * whole.variance_slope, variance_curve=0 * whole.variance_curve
+            )
             movable = np.flatnonzero(context.controls.quick & (context.controls.stage == stage))
-            strongest = np.argsort(-np.abs(whole.slope[movable] / evidence.quality_scale).sum(axis=1))[:MOST_EXAMINED]
+            strongest = np.argsort(-np.abs(whole.slope[movable] / evidence.quality_scale).sum(axis=1))[
+                :MOST_EXAMINED
+            ]
             region = evidence.region(plan["product"])
             solver = Solver(aims, surface, movable[strongest], context.controls, evidence, region)
-            self._solvers[stage] = solver, np.full(len(whole.slope), _TOLL * stake(aims, whole.mean, whole.variance))
+            self._solvers[stage] = (
+                solver,
+                _TOLL * stake(aims, whole.mean, whole.variance) * context.controls.toll_share,
+            )
         return self._solvers[stage]

@@ -12,30 +12,30 @@ from koopline_edge.advice.aims import aims_for, stake
 from koopline_edge.advice.controls import Controls
 from koopline_edge.advice.evidence import OUTLOOK_SPANS, Evidence
 from koopline_edge.advice.objectives import total_loss
+from koopline_edge.advice.outlook import coming_level, long_run_level
 from koopline_edge.advice.response import Response
 from koopline_edge.advice.solver import MOST_EXAMINED, Position, Solver, Surface
 from koopline_edge.arrays import Floats, Ints, Plain
 from koopline_edge.config.line import Line
 
 # Each control that moves must win this share of the loss, and this much if it turns back on its last move.
-_TOLL = 0.02
-_TURNING_TOLL = 0.08
+_TOLL = 0.01
+_TURNING_TOLL = 0.06
 # The finite difference, in the history's spreads.
 _STEP = 0.5
 # Rows through one stage's graph that the slopes may cost, and the bounds on the draws that this leaves.
 _ROW_BUDGET = 2400
 _DRAWS = (24, 96)
 _FEWEST_OF_PRODUCT = 16
-# A recent stretch that deviates by more than this many of its usual deviations is a change that lasts.
-_SURPRISE = 2.5
 
 
 @dataclass(frozen=True)
 class Situation:
     """The job's frozen inputs."""
 
-    # The features of recent parts of the present product, oldest first.
+    # The features of parts of the present product, oldest first: the latest ones, and a sample from before them.
     recent: Floats
+    earlier: Floats
     # The product's number, which is zero on a line without products.
     product: int
     position: Position
@@ -48,6 +48,15 @@ class Situation:
     turn: int
 
 
+@dataclass(frozen=True)
+class _Draws:
+    """Parts at the present settings: half recent, half from the history. `weights` are for means."""
+
+    features: Floats
+    quality: Floats
+    weights: Floats
+
+
 class Planner:
     def __init__(
         self, line: Line, evidence: Evidence, controls: Controls, response: Response, alpha: float
@@ -58,20 +67,27 @@ class Planner:
 
     def plan(self, situation: Situation) -> Plain:
         evidence, response, position = self._evidence, self._response, situation.position
-        recent, count = situation.recent, len(situation.recent)
-        parts = response.held(np.concatenate([recent, self._history_like(situation)]), position.measured)
+        groups = (situation.recent, self._history_like(situation), situation.earlier)
+        parts = response.held(np.concatenate(groups), position.measured)
         quality = response.quality(parts)
+        recent, history, earlier = np.split(quality, np.cumsum([len(group) for group in groups[:2]]))
+        level, has_changed = coming_level(recent, long_run_level(history, earlier), evidence)
         # The gauge feedback was learnt at the settings that recent parts really had.
-        since = (
-            position.measured - recent[-OUTLOOK_SPANS[1] :, 0, evidence.controls].mean(axis=0)
-        ) / evidence.scale
-        level = outlook(quality[:count], quality[count:].mean(axis=0), evidence)
-        level += situation.correction + since @ evidence.slope_correction
+        had = situation.recent[-OUTLOOK_SPANS[1] :, 0, evidence.controls].mean(axis=0)
+        level += situation.correction + (position.measured - had) / evidence.scale @ evidence.slope_correction
         examined = self._examined(situation)
-        draws = self._draws(count, len(parts), len(examined))
-        surface = self._surface(parts[draws], quality[draws], level, examined)
-        move = self._best_move(situation, surface, parts[draws], quality[draws], examined)
-        return {"surface": vars(surface), "limits": situation.limits, "product": situation.product, "move": move}
+        rows = self._draws(parts[: len(recent)], len(history), len(examined))
+        # Once the noise has changed, only the recent half of the draws says what the controls do to the mean.
+        telling = np.arange(len(rows)) < (len(rows) // 2 if has_changed else len(rows))
+        draws = _Draws(parts[rows], quality[rows], telling / telling.sum())
+        surface = self._surface(draws, level, examined)
+        move = self._best_move(situation, surface, draws, examined)
+        return {
+            "surface": vars(surface),
+            "limits": situation.limits,
+            "product": situation.product,
+            "move": move,
+        }
 
     def _history_like(self, situation: Situation) -> Floats:
         sample = self._evidence.sample
@@ -84,41 +100,48 @@ class Planner:
         open_to_advice = np.flatnonzero(~self._controls.locked)
         return np.sort(np.roll(open_to_advice, -situation.turn * MOST_EXAMINED // 2)[:MOST_EXAMINED])
 
-    def _draws(self, recent: int, total: int, examined: int) -> Ints:
+    def _draws(self, recent: Floats, history: int, examined: int) -> Ints:
         """Rows of the parts: first half recent ones, then as many from the history."""
-        draws = int(np.clip(_ROW_BUDGET // (examined * len(self._line.stages)), *_DRAWS)) // 4 * 2
-        spans = ((max(recent - 2 * draws, 0), recent - 1), (recent, total - 1))
-        return np.concatenate([np.linspace(first, last, draws).astype(int) for first, last in spans])
+        half = int(np.clip(_ROW_BUDGET // (examined * len(self._line.stages)), *_DRAWS)) // 4 * 2
+        # The network is flat beyond the range that it knows, where it would show a control to have no effect.
+        latest = self._response.within_range(recent)[-2 * half :]
+        old = len(recent) + np.arange(history)
+        groups = (latest if len(latest) >= min(len(recent), half) // 2 else old, old)
+        return np.concatenate([rows[np.linspace(0, len(rows) - 1, half).astype(int)] for rows in groups])
 
-    def _surface(self, draws: Floats, quality: Floats, level: Floats, examined: Ints) -> Surface:
+    def _surface(self, draws: _Draws, level: Floats, examined: Ints) -> Surface:
         evidence = self._evidence
         steps = _STEP * np.diag(evidence.scale)[examined]
-        slopes: Floats = np.zeros((len(evidence.scale), *quality.shape))
-        slopes[examined] = self._response.slopes(draws, steps, quality) / _STEP
-        slope = slopes[:, : len(draws) // 2].mean(axis=1)
+        slopes: Floats = np.zeros((len(evidence.scale), *draws.quality.shape))
+        slopes[examined] = self._response.slopes(draws.features, steps, draws.quality) / _STEP
+        slope = draws.weights @ slopes
         slope[examined] += evidence.slope_correction[examined]
-        deviations, slopes = _centred(quality), _centred(slopes)
+        deviations, slopes = _centred(draws.quality), _centred(slopes)
         return Surface(
             level,
             (deviations**2).mean(axis=0) + evidence.scatter**2,
             slope,
             evidence.slope_error,
             2 * (slopes * deviations).mean(axis=1),
-            np.einsum("cdq,edq->ceq", slopes, slopes) / len(draws),
+            np.einsum("cdq,edq->ceq", slopes, slopes) / len(deviations),
         )
 
     def _best_move(
-        self, situation: Situation, surface: Surface, draws: Floats, quality: Floats, examined: Ints
+        self, situation: Situation, surface: Surface, draws: _Draws, examined: Ints
     ) -> Plain | None:
         """The surface proposes, and the network itself has the last word on a shortlist."""
         evidence, position = self._evidence, situation.position
         aims = aims_for(self._line, evidence, situation.limits, self._alpha)
         solver = Solver(aims, surface, examined, self._controls, evidence, evidence.region(situation.product))
         at_stake = stake(aims, surface.mean, surface.variance)
-        toll = np.full(len(evidence.scale), _TOLL * at_stake)
+        toll = _TOLL * at_stake * self._controls.toll_share
 
         def turning_toll(move: Floats) -> float:
-            return _TURNING_TOLL * at_stake * bool((move * situation.heading < 0).any())
+            return (
+                _TURNING_TOLL
+                * at_stake
+                * float(np.max((move * situation.heading < 0) * self._controls.toll_share))
+            )
 
         proposed = list(islice(solver.moves(surface.mean, position, toll), 48))
         if not proposed:
@@ -126,9 +149,11 @@ class Planner:
         ahead = [move for move in proposed if not turning_toll(move)]
         shorter = [move for move in proposed if np.abs(move).sum() < 0.7 * np.abs(proposed[0]).sum()]
         moves = np.unique(np.array([proposed[0], *ahead[:1], *shorter[:1]]), axis=0)
-        after = self._response.quality(self._response.moved(draws, (moves * evidence.scale)[:, None]))
-        shifts = (after - quality)[:, : len(draws) // 2].mean(axis=1) + moves @ evidence.slope_correction
-        widenings = _centred(after) ** 2 - _centred(quality) ** 2
+        after = self._response.quality(
+            self._response.moved(draws.features, (moves * evidence.scale)[:, None])
+        )
+        shifts = draws.weights @ (after - draws.quality) + moves @ evidence.slope_correction
+        widenings = _centred(after) ** 2 - _centred(draws.quality) ** 2
         variances = surface.variance + widenings.mean(axis=1) + moves**2 @ evidence.slope_error**2
         present_loss = total_loss(aims, surface.mean, surface.variance)
         gains = present_loss - total_loss(aims, surface.mean + shifts, variances)
@@ -136,7 +161,7 @@ class Planner:
         best = int(np.argmax(net_gains))
         by_draw = widenings[best] @ solver.by_variance
         doubt = np.hypot(
-            solver.doubt(surface.mean, moves[best], shifts[best]), by_draw.std() / np.sqrt(len(draws))
+            solver.doubt(surface.mean, moves[best], shifts[best]), by_draw.std() / np.sqrt(len(by_draw))
         )
         if net_gains[best] <= 0 or gains[best] <= doubt:
             return None
@@ -146,20 +171,6 @@ class Planner:
             "mean": np.array([surface.mean, surface.mean + shifts[best]]),
             "variance": np.array([surface.variance, variances[best]]),
         }
-
-
-def outlook(recent: Floats, usual: Floats, evidence: Evidence) -> Floats:
-    """The level that quality will have over the coming parts, from ever shorter recent stretches.
-
-    A stretch counts as far as such deviations lasted in the history, and fully if it is beyond anything usual.
-    """
-    level = usual.copy()
-    for span, lasting, size in zip(OUTLOOK_SPANS, evidence.lasting, evidence.usual_deviation, strict=True):
-        if len(recent) >= span // 2:
-            deviation = recent[-span:].mean(axis=0) - level
-            surprise = 1 - (_SURPRISE * size) ** 2 / np.maximum(deviation**2, 1e-30)
-            level += np.maximum(lasting, surprise) * deviation
-    return level
 
 
 def _centred(values: Floats) -> Floats:

@@ -7,6 +7,9 @@ import numpy as np
 from koopline_edge.arrays import Floats, Ints
 from koopline_edge.estimation.model import Model
 
+# A signal moves with a control if one spread of the control shifts it by this share of its own.
+_NOTABLE = 0.1
+
 
 class Response:
     """Features are parts by views by all of the line's signals. Settings are for `controls`, in their own units."""
@@ -22,6 +25,13 @@ class Response:
         rows = features.reshape(prod(features.shape[:-2]), *features.shape[-2:])
         quality = self._model.network.run_line([rows[..., columns] for columns in self._columns])
         return quality.astype(float).reshape(*features.shape[:-2], -1)
+
+    def within_range(self, features: Floats) -> Ints:
+        """The parts for which the network takes at their word all the signals that the controls move."""
+        usual, signals = self._model.usual, features[:, 0]
+        moves = np.abs(self._follow * usual.scale[self._controls, None]).max(axis=0) > _NOTABLE * usual.scale
+        beyond: Ints = (((signals < usual.low) | (signals > usual.high)) & moves).sum(axis=1)
+        return np.flatnonzero(beyond == 0)
 
     def moved(self, features: Floats, moves: Floats) -> Floats:
         """The features had the controls been higher by `moves` for a long time."""

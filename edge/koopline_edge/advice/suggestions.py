@@ -133,7 +133,11 @@ class Suggestions:
             usable[[row for row, sent in own.items() if number in sent.moves]] = False
             if usable.any():
                 values, tags = rows.signals[usable, column].tolist(), rows.setpoints[usable, column].tolist()
-                self.dials[number].see(values, tags, rows.time[usable].tolist(), float(self._evidence.scale[number]))
+                finest, resolution = (
+                    self._controls.finest.item(number),
+                    self._controls.resolution.item(number),
+                )
+                self.dials[number].see(values, tags, rows.time[usable].tolist(), finest, resolution)
 
     def follows_for_parts(self, stage: int) -> bool:
         return self.heed[stage] > 0.5 and self.counts["part_followed"] > 0
@@ -177,7 +181,9 @@ class Suggestions:
         self.outcomes = msgspec.convert(state["outcomes"], list[Outcome])
 
     def _close_for_part(self, sent: Sent, rows: ExitRows, row: int, moment: Moment) -> None:
-        followed = _followed(sent, {n: rows.signals[row, column] for n, column in self._controls.places[sent.stage]})
+        followed = _followed(
+            sent, {n: rows.signals[row, column] for n, column in self._controls.places[sent.stage]}
+        )
         self.heed[sent.stage] += _HEED_RATE * (followed - self.heed[sent.stage])
         read = self._journal.readings[sent.stage].recent(moment.order, after=int(rows.order[row]))
         readings = _means(read.values[read.serial == sent.serial], rows.value.shape[1])

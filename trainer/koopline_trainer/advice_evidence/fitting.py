@@ -109,10 +109,10 @@ def _refusals_by_moves(parts: Parts, standard: Floats) -> dict[str, str]:
             refusals[name] = "no quality index comes after it"
         elif np.isnan(values).mean() > 0.5:
             refusals[name] = "most of the history lacks it"
-        elif not standard[:, column].any() or barely_moved(values[~np.isnan(values)], signal):
-            refusals[name] = "it barely moved in the history"
         elif only_reacted(standard[-_REACTION_RUN:, column], later_readings):
             refusals[name] = "in the history it moved in reaction to quality, which hides its own effect"
+        elif barely_moved(values[~np.isnan(values)], signal):
+            refusals[name] = "it barely moved in the history"
     return refusals
 
 

@@ -62,7 +62,9 @@ def _as_seen(readings: Floats, memory: float) -> Floats:
     read = ~np.isnan(readings)
     if not read.any():
         return np.zeros(len(readings))
-    seen: Floats = _smoothed(readings[read] - readings[read].mean(), memory)[np.maximum(np.cumsum(read) - 1, 0)]
+    seen: Floats = _smoothed(readings[read] - readings[read].mean(), memory)[
+        np.maximum(np.cumsum(read) - 1, 0)
+    ]
     return seen
 
 

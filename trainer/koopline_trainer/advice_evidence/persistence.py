@@ -10,7 +10,7 @@ _HORIZON = 100
 
 
 def lasting_shares(quality: Floats) -> tuple[Floats, Floats]:
-    """For `planning.outlook`, from successive parts' quality at fixed settings: `lasting` and `usual_deviation`."""
+    """For `coming_level`, from successive parts' quality at fixed settings: `lasting` and `usual_deviation`."""
     longest, count = OUTLOOK_SPANS[0], len(quality)
     if count < 2 * (longest + _HORIZON):
         return np.zeros((len(OUTLOOK_SPANS), quality.shape[1])), np.tile(
