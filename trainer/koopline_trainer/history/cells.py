@@ -33,7 +33,7 @@ def stripped(cells: pl.Series) -> pl.Series:
     # Quotes stay on a cell when a space stands before them, and spreadsheets keep leading zeros as ="007".
     if text.str.ends_with('"').any():
         text = text.str.replace(r'^=?"([^"]*)"$', "$1")
-    return text.replace("", None)
+    return text.set(text == "", None)
 
 
 def cell_kind(cell: str | None) -> Kind:

@@ -19,7 +19,7 @@ MAX_LINE_LENGTH = 4_000_000
 HEAD_ROWS = 200
 
 _FIRST_CHUNK_CHARACTERS = 1 << 17
-_CHUNK_CHARACTERS = 1 << 23
+_CHUNK_CHARACTERS = 1 << 24
 _CHUNK_CELLS = 1 << 21
 _LINES_IN_ONE_CELL = 1000
 _FLAT_KINDS = (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Datetime, pl.Date, pl.Time, pl.Null)
@@ -145,7 +145,7 @@ def _text_blocks(path: Path, encoding: str) -> Iterator[str]:
         next_line = partial(file.readline, MAX_LINE_LENGTH)
         text = file.read(_FIRST_CHUNK_CHARACTERS).removeprefix("\ufeff")
         if text.count("\n") < HEAD_ROWS:
-            text += file.read(_CHUNK_CHARACTERS // 4)
+            text += file.read(_CHUNK_CHARACTERS // 8)
         while text:
             rest = [next_line()]
             if len(rest[0]) == MAX_LINE_LENGTH:

@@ -114,7 +114,7 @@ def _tidy(text: pl.Series, with_unit: bool = True) -> pl.Series:
 def label_texts(cells: pl.Series) -> pl.Series:
     """Ids or categories, spelt as the daemon spells them whether they come as 25, 25.0 or true."""
     text = stripped(cells).str.replace(r"^(-?\d+)[.,]0{1,2}$", "$1").str.slice(0, MAX_LABEL_LENGTH)
-    return text.replace(["true", "True", "TRUE", "false", "False", "FALSE"], ["1"] * 3 + ["0"] * 3)
+    return text.str.replace("^(true|True|TRUE)$", "1").str.replace("^(false|False|FALSE)$", "0")
 
 
 def read_labels(cells: pl.Series, labels: Labels) -> Floats:

@@ -39,7 +39,8 @@ def concerns_records(lab: Block, records: Block) -> Bools:
     if lab.part is not None and records.part is not None:
         return lab.part.is_in(records.part.implode()).fill_null(False).to_numpy()
     if lab.time is not None and records.time is not None:
-        return (lab.time >= records.time[0]) & (lab.time <= records.time[-1])
+        within: Bools = (lab.time >= records.time[0]) & (lab.time <= records.time[-1])
+        return within
     return np.zeros(len(lab), bool)
 
 

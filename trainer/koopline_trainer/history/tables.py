@@ -21,7 +21,10 @@ from koopline_trainer.history.stamps import StampReader
 ROW = " row"
 
 _SAMPLE_ROWS = 1000
-_SUMMARY = r"(grand |sub)?totals?|sum|summe|gesamt|average|avg|mean|mittelwert|min(imum)?|max(imum)?|count|std\.? ?dev"
+_SUMMARY = (
+    r"(?i)^\s*((grand |sub)?totals?|sum|summe|gesamt|average|avg|mean|mittelwert|min(imum)?|max(imum)?|count|"
+    r"std\.? ?dev):?\s*$"
+)
 _SUMMARY_ROWS = 6
 
 
@@ -88,24 +91,24 @@ class Table:
 
     def _are_data(self, chunk: pl.DataFrame) -> pl.Series:
         """False for rows above the data, blank rows, comments, totals and the header on a later page."""
-        first = pl.col("first")
-        cells = chunk.select(
-            ROW,
-            first=pl.nth(1),
-            alone=pl.all_horizontal(pl.nth(range(2, len(self.names) + 1)).is_null(), True),
-        )
-        aside = first.str.contains(r"^(# |[-=_]{4,}$)")
-        summary = first.str.contains(rf"(?i)^\s*({_SUMMARY}):?\s*$")
+        first = chunk.to_series(1)
+        skipped = (chunk[ROW] <= self.first_row) | first.str.contains(r"^(# |[-=_]{4,}$)")
+        if self.has_header:
+            skipped |= (first == self.names[0]) | (first == f"\ufeff{self.names[0]}")
         if self.first_is_text:
             # Total may also be a tag or a category, but then it neither stands last nor once only.
-            last = cells["first"].tail(_SUMMARY_ROWS).drop_nulls()
-            words = last.filter(last.str.contains(rf"(?i)^\s*({_SUMMARY}):?\s*$"))
-            summary = first.is_in([word for word in words if (cells["first"] == word).sum() == 1])
-        if self.has_header:
-            aside |= first.is_in([self.names[0], f"\ufeff{self.names[0]}"])
-        remark = first.str.contains(r"^\s*$|[A-Za-z]{3}.* |^[#`\x1a]" if len(self.names) > 1 else r"^\s*$")
-        skipped = (aside | summary).fill_null(False) | (pl.col("alone") & remark.fill_null(True))
-        return cells.select((pl.col(ROW) > self.first_row) & ~skipped).to_series()
+            last = first.tail(_SUMMARY_ROWS)
+            for word in last.filter(last.str.contains(_SUMMARY)):
+                skipped |= (first == word) & ((first == word).sum() == 1)
+        else:
+            skipped |= first.str.contains(_SUMMARY)
+        alone = chunk.select(
+            pl.all_horizontal(pl.nth(range(2, chunk.width)).is_null(), pl.col(ROW) > 0)
+        ).to_series()
+        if alone.any():
+            remark = r"^\s*$|[A-Za-z]{3}.* |^[#`\x1a]" if len(self.names) > 1 else r"^\s*$"
+            skipped |= alone & first.str.contains(remark).fill_null(True)
+        return ~skipped.fill_null(False)
 
     def _refuse_long_rows(self, beyond: pl.DataFrame, wanted: pl.Series, rows_before: int) -> None:
         for cells in beyond:
