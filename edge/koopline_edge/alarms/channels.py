@@ -40,11 +40,21 @@ class Channels:
         self.squared = np.arange(self.count) >= self.unrest.start
         self.weights = np.full(self.count, _WEIGHT)
         self.weights[self.drift] = _DRIFT_WEIGHT
-        self._spread = np.sqrt(np.diag(fitted.innovation_precision))
+        # A setpoint's step is no surprise to the stage, and is judged against its own past alone.
+        stepwise, precision = pattern.habits.stepwise[pattern.line.signal_columns[stage]], fitted.innovation_precision
+        alone = np.diag(np.diag(np.linalg.inv(precision)) ** -0.5)
+        self._to_unrest = np.where(stepwise, alone, precision / np.sqrt(np.diag(precision)))
+        self._to_distance = fitted.precision_given(stepwise)
         fit = fitted.residual_precision / np.sqrt(np.diag(fitted.residual_precision))
         self.from_residuals = np.hstack([np.eye(self.signals), fit, fit])
         self._from_signals = fitted.structure.T @ self.from_residuals
         self._lag = fitted.lag.T.copy()
+
+    @property
+    def gains(self) -> Floats:
+        """What each channel makes of one standard unit in its own signal."""
+        fit = np.diag(self.from_residuals[:, self.fit])
+        return np.concatenate([np.ones(self.signals), fit, fit, np.diag(self._to_unrest) ** 2, [1.0]])
 
     @cached_property
     def _precision(self) -> Floats:
@@ -68,6 +78,5 @@ class Channels:
             innovations = residuals - np.nan_to_num(before) @ self._lag
             innovations[np.isnan(before) @ (self._lag != 0)] = np.nan
             innovations = complete(innovations, self._fitted.innovation_precision)
-        pull = innovations @ self._fitted.innovation_precision
-        distance = (pull * innovations).sum(axis=1, keepdims=True)
-        return np.concatenate((signed, np.square(pull / self._spread), distance), axis=1), residuals[-1]
+        distance = (innovations @ self._to_distance * innovations).sum(axis=1, keepdims=True)
+        return np.concatenate((signed, np.square(innovations @ self._to_unrest), distance), axis=1), residuals[-1]

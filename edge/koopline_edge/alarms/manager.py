@@ -18,6 +18,7 @@ from koopline_edge.alarms.states import Change
 from koopline_edge.alarms.system_alarms import SystemAlarms
 from koopline_edge.alarms.trail import Passage
 from koopline_edge.arrays import Bools, Floats, Plain
+from koopline_edge.backtrace.findings import shown
 from koopline_edge.batches import Compared, Estimated, RunChange, Tracked
 from koopline_edge.config.alarms import AlarmSettings
 from koopline_edge.config.line import Line
@@ -109,12 +110,13 @@ class Alarms:
 
     def status(self) -> Plain:
         monitor = self._monitor
-        shifts = zip(monitor.pattern.names, monitor.shift * monitor.pattern.habits.scale, strict=True)
+        names = monitor.pattern.names
+        normals = {"new_normal": monitor.shift * monitor.pattern.habits.scale, "proven_normal": monitor.proven_shift()}
         keys = ("alarm", "kind", "priority", "acknowledged", "shelved", "since", "text")
         return {
             "silenced": not self._running,
             "active": [{key: getattr(message, key) for key in keys} for message in self._register.listing()],
-            "new_normal": {name: float(f"{shift:.6g}") for name, shift in shifts if shift},
+            **{key: {name: shown(by) for name, by in zip(names, shifts, strict=True) if by} for key, shifts in normals.items()},
         }
 
     def snapshot(self) -> Plain:
@@ -187,7 +189,7 @@ class Alarms:
         )
         others += self._quality_watch.scan(estimated.scored, estimated.compared)
         crossings = monitor.scan(passages)
-        if not (others or crossings or self._register.open):
+        if not (others or crossings or self._register.open or monitor.proven is not None):
             return
         others += self._reviews(passages)
         steps = deque(sorted([*others, *crossings], key=_sequence))
@@ -216,7 +218,7 @@ class Alarms:
     def _review(
         self, review: _Review, read_before: list[int | None], compared: list[Compared]
     ) -> tuple[Floats, Bools] | None:
-        if not self._register.of_kind("process"):
+        if not self._register.of_kind("process") and self._monitor.proven is None:
             return None
         read_up_to = list(read_before)
         for readings in (group.readings for group in compared):

@@ -30,6 +30,8 @@ class Monitor:
         # The present normal in standard units: the residuals that are accepted, and the signals that they give.
         self.accepted: Floats = np.zeros(len(pattern.names))
         self.shift: Floats = self.accepted
+        # The normal to go back to, while the present one is on trial.
+        self.proven: Floats | None = None
 
     @cached_property
     def _origins(self) -> Origins:
@@ -67,15 +69,12 @@ class Monitor:
         """About the present normal."""
         return self.pattern.standard(rows.signals) - self.shift[: rows.signals.shape[1]]
 
-    def causes(self, rows: Passage, known: list[int], stuck: list[int]) -> list[Cause]:
+    def causes(self, rows: Passage, known: list[int], stuck: list[int], tripped: int = -1) -> list[Cause]:
         end = rows.signals.shape[1]
-        return (
-            self._origins.rank(
-                self.standard(rows), rows.stage, [signal for signal in known if signal < end], stuck
-            )
-            if end
-            else []
-        )
+        if not end:
+            return []
+        known = [signal for signal in known if signal < end]
+        return self._origins.rank(self.standard(rows), rows.stage, known, stuck, tripped)
 
     def finding(self, causes: list[Cause], rows: Passage) -> Finding:
         if not causes:
@@ -107,8 +106,14 @@ class Monitor:
         for watch in self.watches:
             watch.use_normal(self.shift, residuals != 0)
 
+    def proven_shift(self) -> Floats:
+        """In the signals' own units. Traces start from here, so that a change on trial can still be blamed."""
+        shift = self.shift if self.proven is None else self.pattern.response @ self.proven
+        return shift * self.pattern.habits.scale
+
     def start_model(self) -> None:
         """Drops what was measured against another model's pattern."""
+        self.proven = None
         self.accept(np.zeros(len(self.accepted)))
         for watch in self.watches:
             watch.forget_previous_part()
@@ -127,6 +132,7 @@ class Monitor:
     def snapshot(self) -> Plain:
         return {
             "accepted": self.accepted,
+            "proven": self.proven,
             "watches": [watch.snapshot() for watch in self.watches],
             "trails": [trail.snapshot() for trail in self._trails],
             "carried": [carrier.snapshot() for carrier in filter(None, (self._signals, self._setpoints))],
@@ -134,6 +140,7 @@ class Monitor:
 
     def restore(self, state: Plain) -> None:
         self.accept(state["accepted"])
+        self.proven = state["proven"]
         for watch, trail, watched, trailed in zip(
             self.watches, self._trails, state["watches"], state["trails"], strict=True
         ):

@@ -16,6 +16,7 @@ from koopline_edge.config.alarms import AlarmSettings
 
 # No part counts for more than this many times a limit, so an alarm clears soon after even a gross fault ends.
 _MAX_SCORE = 12.0
+_MIN_DRIFT_CAP = 1.6
 # A new normal is known from a few dozen parts, and that error adds to the usual scatter.
 _REBASED_WIDENING = 1.5
 # A run must be this many times the history's longest, and this long, to mean a stuck or a missing sensor.
@@ -37,7 +38,7 @@ class SignalWatch:
         self._centre: Floats = fitted["centre"]
         self.limits = limits_for(settings.false_alarms, fitted["limits"])
         self._cap = np.full(channels.count, _MAX_SCORE)
-        self._cap[channels.drift] = fitted["drift_cap"] / self.limits[channels.drift]
+        self._cap[channels.drift] = np.maximum(fitted["drift_cap"] / self.limits[channels.drift], _MIN_DRIFT_CAP)
         self._floor = -self._cap
         habits = pattern.habits
         self._jump = (habits.jump * habits.scale)[: own.stop]

@@ -16,7 +16,10 @@ from koopline_edge.config.alarms import AlarmSettings
 # Open alarms are reviewed at every tenth part to leave the line, and traced again once they are this old.
 REVIEW_EVERY = 10
 _SECOND_LOOK = 20
-# A large change can take this many times `new_normal_after` to settle.
+_RECHECK_EVERY = 100
+# Whatever crosses within this many parts of an alarm's start belongs to it.
+_AT_ONCE = 15
+# A new normal is on trial for this many times `new_normal_after`. A large change can take that long to settle.
 _SETTLING = 10
 
 
@@ -38,17 +41,10 @@ class ProcessAlarms:
         rows = self._monitor.recent(condition.stage, crossing.order)
         assert rows is not None
         stuck = [condition.column] if condition.what == "stuck" else []
-        alarm = next(
-            (
-                alarm
-                for alarm in alarms
-                if self._lead(alarm) == condition.column or same_upset(alarm, crossing)
-            ),
-            None,
-        )
+        alarm = next((alarm for alarm in alarms if self._owns(alarm, crossing)), None)
         if alarm is None:
-            causes = self._monitor.causes(rows, self._leads(alarms), stuck)
-            alarm = None if stuck else self._explaining(alarms, causes, crossing)
+            causes = self._monitor.causes(rows, self._leads(alarms), stuck, condition.column)
+            alarm = self._explaining(alarms, causes, crossing)
             if alarm is None:
                 self._start(crossing, rows, causes)
                 return
@@ -62,10 +58,17 @@ class ProcessAlarms:
         alarms = self._register.of_kind("process")
         self._plans = {alarm.id: self._plans[alarm.id] for alarm in alarms}
         troubled = bool(self._register.of_kind("quality"))
+        if (proven := self._monitor.proven) is not None and (troubled or serial >= self._settled_at):
+            self._monitor.proven, self._settled_at = None, -1
+            if troubled:
+                # Quality has gone wrong while the change was on trial, so it was no new normal after all.
+                return proven, proven != self._monitor.accepted
         for alarm in alarms:
             plan, age = self._plans[alarm.id], serial - alarm.crossing.serial
             if not plan.looked_again and age >= _SECOND_LOOK:
                 self._look_again(alarm, plan, order)
+            elif plan.looked_again and serial % _RECHECK_EVERY == 0:
+                self._recheck(alarm, order)
             if troubled:
                 plan.good_since = max(plan.good_since, serial)
             if alarm.state is State.SUPPRESSED and (troubled or not plan.changes or age > 2 * self._wait):
@@ -119,7 +122,7 @@ class ProcessAlarms:
         rows = self._rows(order)
         others = [other for other in self._register.of_kind("process") if other is not alarm]
         stuck = [seen.column for seen in alarm.holding if seen.what == "stuck"]
-        causes = self._monitor.causes(rows, self._leads(others), stuck)
+        causes = self._monitor.causes(rows, self._leads(others), stuck, alarm.crossing.condition.column)
         if not causes:
             return
         lead, was_planned = causes[0], bool(plan.changes)
@@ -131,6 +134,18 @@ class ProcessAlarms:
             plan.changes.setdefault(lead.signal, fresh.changes[lead.signal])
         is_other = lead.evidence > CLEAR_EVIDENCE and self._lead(alarm) not in (lead.signal, *lead.alike)
         if is_other or (was_planned and not plan.changes):
+            self._revise(alarm, rows, causes)
+
+    def _recheck(self, alarm: Alarm, order: int) -> None:
+        """An alarm that stands on after the signal that it names has recovered must name another."""
+        if not alarm.holding or any(held.column == self._lead(alarm) for held in alarm.holding):
+            return
+        rows = self._rows(order)
+        others = [other for other in self._register.of_kind("process") if other is not alarm]
+        stuck = [held.column for held in alarm.holding if held.what == "stuck"]
+        causes = self._monitor.causes(rows, self._leads(others), stuck, max(held.column for held in alarm.holding))
+        clear = [cause.signal for cause in causes if cause.evidence > CLEAR_EVIDENCE]
+        if clear and self._lead(alarm) not in clear:
             self._revise(alarm, rows, causes)
 
     def _ripe(
@@ -149,7 +164,7 @@ class ProcessAlarms:
             self._pattern.stage_of[signal] for signal in (*plan.changes, plan.crept) if signal is not None
         )
         # Estimates cannot vouch for a change that the model has never seen. Where a gauge reports, it must agree.
-        if any(latest is not None and latest < plan.good_since + wait // 2 for latest in read_up_to[first:]):
+        if any(latest is not None and latest < plan.good_since + REVIEW_EVERY for latest in read_up_to[first:]):
             return None
         normal = next_normal(plan, self._monitor, self._rows(order), min(wait, PARTS) // 2)
         if normal is None:
@@ -157,23 +172,42 @@ class ProcessAlarms:
         faults = [other for other in alarms if other is not alarm and not self._plans[other.id].changes]
         if any(normal[1][signal] for signal in self._leads(faults)):
             return None
-        if plan.changes and not settling:
-            self._settling = [signal for signal in plan.changes if self._pattern.habits.stepwise[signal]]
+        if self._monitor.proven is None:
+            self._monitor.proven = self._monitor.accepted
+        if not (settling and plan.changes):
+            self._settling = [signal for signal in plan.changes if self._pattern.roles[signal] == "control" and self._pattern.habits.stepwise[signal]]
             self._settled_at = serial + _SETTLING * self._wait
         # What is left of the alarm after this, if anything, has some other cause.
         self._plans[alarm.id] = Plan(serial)
         return normal
 
+    def _owns(self, alarm: Alarm, crossing: Crossing) -> bool:
+        # While a change settles its alarms come one after another, and must not swallow a fault.
+        window = 1 if self._settling and crossing.serial < self._settled_at else _AT_ONCE
+        return crossing.serial - alarm.crossing.serial <= window or crossing.condition.column in self._leads([alarm])
+
     def _explaining(self, alarms: list[Alarm], causes: list[Cause], crossing: Crossing) -> Alarm | None:
         """The open alarm whose fault accounts for a new crossing. `causes` are those left once theirs are taken off."""
+        # An upset spreads smoothly. A signal that jumps by itself, well after the upset began, is something else.
+        if causes and causes[0].jumped and crossing.condition.column in (causes[0].signal, *causes[0].alike):
+            return None
+        if upset := next((alarm for alarm in alarms if same_upset(alarm, crossing)), None):
+            return upset
+        if crossing.condition.what == "stuck":
+            return None
         leads = [(alarm, lead) for alarm in alarms if (lead := self._lead(alarm)) is not None]
         reached = [
             (alarm, lead) for alarm, lead in leads if self._pattern.stage_of[lead] <= crossing.condition.stage
         ]
         if not reached:
             return None
-        if not causes or causes[0].evidence < CLEAR_EVIDENCE:
+        if not causes or causes[0].evidence < 2 * CLEAR_EVIDENCE:
             return reached[-1][0]
+        for alarm, lead in reached:
+            # Signals of one stage swing together, and drag each other along in ways that the pattern cannot know.
+            swings = "swinging" in (causes[0].shape, alarm.finding.suspects[0].shape)
+            if swings and self._pattern.stage_of[lead] == crossing.condition.stage:
+                return alarm
         # Far from the usual, a state follows its cause by more or by less than the linear pattern says.
         return next((alarm for alarm, lead in reached if self._follows(causes[0], alarm, lead)), None)
 

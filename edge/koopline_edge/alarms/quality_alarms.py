@@ -112,7 +112,7 @@ class QualityAlarms:
         return {
             "features": features,
             "ahead": [part for part in ahead if part],
-            "shift": self._monitor.shift * self._monitor.pattern.habits.scale,
+            "shift": self._monitor.proven_shift(),
             "index": index,
             "estimate": crossing.estimate,
             "reading": crossing.value if what.startswith("reading") else None,

@@ -14,14 +14,40 @@ from koopline_edge.times import micros
 # Tracking or accuracy is lost when this share of the latest parts or readings, averaged with this weight, failed.
 _LOST_SHARE = 0.4
 _WEIGHT = 0.05
+# Gauge feedback gets this many more readings in which to catch up.
+_ACCURACY_DELAY = 10
+
+
+class Patience:
+    """How long to wait. A line may run slower than its history did, and must not raise an alarm at every wait."""
+
+    def __init__(self, usual: int, stated: float | None) -> None:
+        self.least = usual if stated is None else micros(stated)
+        self._learns = stated is None
+        self._stretched = self._until = 0
+
+    def at(self, since: int) -> int:
+        return self._stretched if since < self._until else self.least
+
+    def learn(self, since: int, arrival: int) -> None:
+        """A wait has ended. After one that was too long, the like is borne for a while."""
+        if self._learns and arrival - since > self.least:
+            self._stretched = max(self.at(since), min(3 * (arrival - since), 10 * self.at(since)))
+            self._until = arrival + 5 * self._stretched
+
+    def snapshot(self) -> Plain:
+        return {"stretched": self._stretched, "until": self._until}
+
+    def restore(self, state: Plain) -> None:
+        self._stretched, self._until = state["stretched"], state["until"]
 
 
 class Failures:
     """Shares of the latest tries that failed."""
 
-    def __init__(self, count: int, settings: AlarmSettings) -> None:
+    def __init__(self, count: int, on_delay: int, settings: AlarmSettings) -> None:
         self._shares: Floats = np.zeros(count)
-        self._latches = Latches(count, 1, settings.off_delay, settings.deadband)
+        self._latches = Latches(count, on_delay, settings.off_delay, settings.deadband)
 
     def scan(self, failed: Bools, tried: Bools) -> list[tuple[int, int, bool]]:
         shares = smooth(failed * 1.0, self._shares, tried * _WEIGHT)
@@ -51,10 +77,10 @@ class Gauge:
 
     def __init__(self, stage: int, first_index: int, fitted: Plain, settings: AlarmSettings) -> None:
         self._stage, self._first_index, self._tolerance = stage, first_index, fitted["tolerance"]
-        self._errors = Failures(len(self._tolerance), settings)
+        self._errors = Failures(len(self._tolerance), _ACCURACY_DELAY, settings)
         stated = settings.readings_overdue_after
         self._required = stated is not None and len(self._tolerance) > 0
-        self._longest_wait: int = fitted["longest_wait"] if stated is None else micros(stated)
+        self._patience = Patience(fitted["longest_wait"], stated)
         # After a pause in production the clock has run on, but no reading is due until parts have passed.
         self._most_parts: int = fitted["most_parts"] if stated is None else 1
         self._since: int | None = None
@@ -87,8 +113,8 @@ class Gauge:
 
     def _waits(self, exits: Exits | None, readings: Readings | None) -> list[Crossing]:
         count = len(exits.part) if exits else 0
-        latest = int(exits.arrival[-1]) if exits else 0
-        could_be_due = self._since is None or latest - self._since > self._longest_wait
+        latest = max(int(group.arrival[-1]) for group in (exits, readings) if group)
+        could_be_due = self._since is None or latest - self._since > self._patience.least
         crossings = self._walk(exits, readings) if self._overdue or could_be_due else []
         if readings:
             self._since = int(readings.arrival[-1])
@@ -106,8 +132,10 @@ class Gauge:
         ]
         crossings, since, parts = [], self._since, self._parts
         for order, arrival, is_reading in sorted(rows):
+            if is_reading and since is not None and parts >= self._most_parts:
+                self._patience.learn(since, arrival)
             since, parts = (arrival, 0) if is_reading else (since, parts + 1)
-            overdue = since is not None and parts >= self._most_parts and arrival - since > self._longest_wait
+            overdue = since is not None and parts >= self._most_parts and arrival - since > self._patience.at(since)
             if overdue != self._overdue:
                 self._overdue = overdue
                 crossings.append(Crossing(order, Condition("overdue", self._stage), overdue, arrival))
@@ -119,12 +147,14 @@ class Gauge:
             "parts": self._parts,
             "overdue": self._overdue,
             "last_serial": self.last_serial,
+            "patience": self._patience.snapshot(),
             "errors": self._errors.snapshot(),
         }
 
     def restore(self, state: Plain) -> None:
         self._since, self._parts, self._overdue = state["since"], state["parts"], state["overdue"]
         self.last_serial = state["last_serial"]
+        self._patience.restore(state["patience"])
         self._errors.restore(state["errors"])
 
 
@@ -133,37 +163,39 @@ class Flow:
 
     def __init__(self, line: Line, pause: int | None, settings: AlarmSettings) -> None:
         self._last_stage = len(line.stages) - 1
-        usual = None if pause is None else max(pause, micros(settings.source_down_after))
-        self._longest_pause = usual if settings.silent_after is None else micros(settings.silent_after)
+        self._watched = pause is not None or settings.silent_after is not None
+        self._patience = Patience(max(pause or 0, micros(settings.source_down_after)), settings.silent_after)
         self._heard: int | None = None
         self._silent = False
-        self._lost = Failures(1, settings)
+        self._lost = Failures(1, 1, settings)
 
     def restart(self, arrival: int) -> None:
         self._heard, self._silent = arrival, False
 
     def pauses(self, groups: list[Exits | Readings], clock: int, end: int) -> list[Crossing]:
         """`groups` are all the rows up to `clock`, and the next row's order will be `end`."""
-        if self._longest_pause is None or (self._heard is None and not groups):
+        if not self._watched or (self._heard is None and not groups):
             return []
         heard = min(int(group.arrival[0]) for group in groups) if self._heard is None else self._heard
         self._heard = max([heard, *(int(group.arrival[-1]) for group in groups)])
-        if not self._silent and clock - heard <= self._longest_pause:
+        if not self._silent and clock - heard <= self._patience.least:
             return []
         order = np.concatenate([*(group.order for group in groups), [end]])
         arrival = np.concatenate([*(group.arrival for group in groups), [clock]])[np.argsort(order)]
         order.sort()
         before = np.concatenate(([heard], arrival[:-1]))
         crossings = []
-        for row in np.flatnonzero(arrival - before > self._longest_pause).tolist():
-            place = int(order[row])
-            if not self._silent:
-                crossings.append(
-                    Crossing(place, Condition("silence"), True, int(before[row]) + self._longest_pause)
-                )
-            self._silent = place == end
-            if not self._silent:
-                crossings.append(Crossing(place, Condition("silence"), False, int(arrival[row])))
+        for row in np.flatnonzero(arrival - before > self._patience.least).tolist():
+            place, since, ended = int(order[row]), int(before[row]), int(arrival[row])
+            deadline = since + self._patience.at(since)
+            if ended > deadline and not self._silent:
+                self._silent = True
+                crossings.append(Crossing(place, Condition("silence"), True, deadline))
+            if place < end:
+                self._patience.learn(since, ended)
+                if self._silent:
+                    self._silent = False
+                    crossings.append(Crossing(place, Condition("silence"), False, ended))
         return crossings
 
     def losses(self, exits: list[Exits], given_up: list[GivenUp]) -> list[Crossing]:
@@ -188,8 +220,9 @@ class Flow:
         ]
 
     def snapshot(self) -> Plain:
-        return {"heard": self._heard, "silent": self._silent, "lost": self._lost.snapshot()}
+        return {"heard": self._heard, "silent": self._silent, "patience": self._patience.snapshot(), "lost": self._lost.snapshot()}
 
     def restore(self, state: Plain) -> None:
         self._heard, self._silent = state["heard"], state["silent"]
+        self._patience.restore(state["patience"])
         self._lost.restore(state["lost"])

@@ -27,6 +27,10 @@ _SETPOINT_COST = 5.0
 _SCATTER_SPANS = np.array([4, 8, 16, 32])
 # Signals whose faults point this nearly the same way cannot be told apart.
 _ALIKE = 0.985
+# A fault that points less than this much towards a signal could not have tripped it.
+_RELATED = 0.1
+# A jump is this many times the scatter after it, and over this many parts before it.
+_JUMP_SPREADS, _JUMP_PARTS = 5.0, 10
 
 
 class Cause(Struct, frozen=True):
@@ -40,6 +44,8 @@ class Cause(Struct, frozen=True):
     # Its latest residual, in standard units.
     residual: float
     alike: list[int]
+    # Whether it has lately left a steady level for another, all at once.
+    jumped: bool
 
 
 @dataclass(frozen=True)
@@ -61,13 +67,14 @@ class Origins:
         self._lag, self._static, self._dynamic = (np.zeros((count, count)) for _ in range(3))
         for stage, own in zip(pattern.stages, pattern.line.signal_columns, strict=True):
             self._lag[own, own], self._static[own, own] = stage.lag, stage.residual_precision
-            self._dynamic[own, own] = _given(stage.innovation_precision, pattern.habits.stepwise[own])
+            self._dynamic[own, own] = stage.precision_given(pattern.habits.stepwise[own])
         self._lagged = faults.directions @ self._lag.T
 
-    def rank(self, signals: Floats, stage: int, known: list[int], stuck: list[int]) -> list[Cause]:
+    def rank(self, signals: Floats, stage: int, known: list[int], stuck: list[int], tripped: int = -1) -> list[Cause]:
         """The likeliest causes first. `signals` are the latest rows in standard units about the present normal.
 
         Faults in the `known` signals are taken off first. A `stuck` sensor needs no other evidence.
+        `tripped` is the signal whose own channels crossed their limit.
         """
         faults, end = self._faults, signals.shape[1]
         stuck = [*stuck, *self._stuck(signals).tolist()]
@@ -77,8 +84,10 @@ class Origins:
         latest = residuals[-1]
         for signal in known:
             residuals = self._without(residuals, signal)
-        by_shape = self.evidence(residuals)
+        by_shape = self._evidence(residuals)
         evidence = by_shape.max(axis=0) - faults.cost - self._usual_evidence[faults.signal]
+        if tripped >= 0:
+            self._favour(evidence, tripped)
         evidence[(faults.signal >= end) | np.isin(faults.signal, known)] = -np.inf
         is_stuck = np.isin(faults.signal, stuck) & np.isfinite(evidence)
         evidence[is_stuck] = 2 * max(evidence.max(initial=0.0), CHANCE_EVIDENCE)
@@ -93,16 +102,32 @@ class Origins:
                 bool(faults.sensor[fault]),
                 float(latest[faults.signal[fault]]),
                 [] if is_stuck[fault] else faults.signal[best[alike[place]]].tolist(),
+                _has_jumped(signals[:, faults.signal[fault]]),
             )
             for place, fault in enumerate(best)
         ]
 
     def evidence_by_signal(self, residuals: Floats) -> Floats:
         most = np.zeros(len(self._pattern.names))
-        np.maximum.at(most, self._faults.signal, self.evidence(residuals).max(axis=0))
+        np.maximum.at(most, self._faults.signal, self._evidence(residuals).max(axis=0))
         return most
 
-    def evidence(self, residuals: Floats) -> Floats:
+    def _favour(self, evidence: Floats, tripped: int) -> None:
+        """A wandering line always has something amiss. The cause must be something that could trip this signal."""
+        faults, own = self._faults, self._faults.signal == tripped
+        evidence[own] += self._usual_evidence[tripped]
+        related = own.copy()
+        if self._pattern.habits.stepwise[tripped]:
+            # A setpoint's channels depend on no other signal, so it has tripped them itself.
+            evidence[own] += max(0.0, 2 * CLEAR_EVIDENCE - evidence[own].max(initial=-1e9))
+        else:
+            related |= np.abs(self._pattern.response[tripped, faults.signal]) > _RELATED
+            for precision in (self._static, self._dynamic):
+                lengths = np.sqrt(np.abs((faults.directions @ precision * faults.directions).sum(axis=1) * precision[tripped, tripped]))
+                related |= np.abs(faults.directions @ precision[tripped]) > _RELATED * lengths + 1e-9
+        evidence[~related] = np.minimum(evidence[~related], evidence[related].max(initial=0.0) - CHANCE_EVIDENCE)
+
+    def _evidence(self, residuals: Floats) -> Floats:
         """Shapes by faults."""
         count, end = residuals.shape
         now, lagged = self._faults.directions[:, :end], self._lagged[:, :end]
@@ -121,8 +146,8 @@ class Origins:
             + np.outer((size_before * size_before).sum(axis=1), (lagged @ dynamic * lagged).sum(axis=1))
             + first * first * (static * now).sum(axis=1)
         )
-        shifts = (match * match / np.maximum(power, 1e-9)).reshape(2, count, -1).max(axis=1)
-        by_shape = np.vstack([shifts, _scatter(seen_now * seen_now / np.maximum(own, 1e-9))])
+        shifts = (match * match / np.maximum(power, 1e-9)).reshape(2, count, len(now))
+        by_shape = np.vstack([shifts.max(axis=1), _scatter(seen_now * seen_now / np.maximum(own, 1e-9))])
         evidence: Floats = by_shape + self._out_of_habit(residuals)[self._faults.signal]
         return evidence
 
@@ -171,18 +196,21 @@ def _faults(pattern: Pattern) -> _Faults:
     return _Faults(signal, family == 1, cost, directions[family, signal])
 
 
-def _given(precision: Floats, free: Bools) -> Floats:
-    """The precision of the other innovations given the `free` ones, which may be anything."""
-    given = precision.copy()
-    given[np.ix_(free, free)] -= np.linalg.inv(np.linalg.inv(precision)[np.ix_(free, free)])
-    return given
-
-
 @lru_cache(maxsize=PARTS)
 def _courses(count: int) -> Floats:
     """A step from each of `count` parts, then a ramp from each."""
     age = np.arange(count) - np.arange(count)[:, None] + 1
     return np.vstack([age > 0, np.maximum(age, 0)]).astype(float)
+
+
+def _has_jumped(values: Floats) -> bool:
+    moves = np.abs(np.diff(values))
+    if len(moves) < 2 * _JUMP_PARTS:
+        return False
+    at = _JUMP_PARTS + int(moves[_JUMP_PARTS:].argmax())
+    before, after = values[at + 1 - _JUMP_PARTS : at + 1], values[at + 1 :]
+    step = abs(after.mean() - before.mean())
+    return bool(moves[at] > step / 2 and step > _JUMP_SPREADS * max(before.std(), after.std()))
 
 
 def _scatter(squares: Floats) -> Floats:

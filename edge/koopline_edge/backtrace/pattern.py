@@ -40,6 +40,12 @@ class StagePattern:
     residual_precision: Floats
     innovation_precision: Floats
 
+    def precision_given(self, free: Bools) -> Floats:
+        """The precision of the other innovations given the `free` ones, which may be anything."""
+        given, block = self.innovation_precision.copy(), np.ix_(free, free)
+        given[block] -= np.linalg.inv(np.linalg.inv(given)[block])
+        return given
+
 
 @dataclass(frozen=True)
 class Habits:

@@ -38,7 +38,7 @@ def explain(
     if index is not None and index not in model.line.quality:
         raise UserError(f"--index {index}: the line's quality indices are {', '.join(model.line.quality)}.")
     try:
-        new_normal = ask(site_file, "status")["alarms"]["new_normal"]
+        new_normal = ask(site_file, "status")["alarms"]["proven_normal"]
     except NotRunning:
         new_normal = {}
     traces = [trace for trace in trace_stored(model, story, new_normal) if index in (None, trace.index)]

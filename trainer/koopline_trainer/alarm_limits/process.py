@@ -18,6 +18,7 @@ _DRIFT_CAP = 2.5
 # Signals that never moved in the history would have limits of zero. These are about what pure noise would get.
 _LEAST_LIMITS = {"level": 1e-3, "fit": 0.8, "drift": 0.35, "unrest": 2.0}
 _LEAST_DISTANCE = 4.0
+_RANGE_MARGIN = 1.5
 _EVIDENCE_WINDOWS = 100
 _TWIN_CORRELATION = 0.998
 
@@ -46,10 +47,12 @@ def fit_process(line: Line, signals: Floats, after_break: Bools, share: float) -
         centre = rest.mean(axis=0)
         stages = fit_stages(line, rest - centre, habits["held"], fitted["stages"])
         unseen = Pattern(line, {**fitted, "stages": stages})
-        held_out.append(_channels(unseen, standard[fold] - centre, after_break[fold]))
+        held_out.append(_channels(unseen, channels, standard[fold] - centre, after_break[fold]))
+    stage_limits = _limits(channels, np.vstack(held_out), share)
+    _keep_near_range(pattern, channels, stage_limits, filled)
     return {
         "pattern": fitted,
-        "channels": _limits(channels, np.vstack(held_out), share),
+        "channels": stage_limits,
         "usual_evidence": _usual_evidence(pattern, filled),
     }
 
@@ -74,13 +77,13 @@ def _twins(filled: Floats) -> list[list[int]]:
     return [np.flatnonzero(row).tolist() for row in alike]
 
 
-def _channels(pattern: Pattern, standard: Floats, after_break: Bools) -> Floats:
+def _channels(pattern: Pattern, final: list[Channels], standard: Floats, after_break: Bools) -> Floats:
+    """The channels by a fold's pattern, in the units of the `final` ones."""
     columns = []
     for stage, own in enumerate(pattern.line.signal_columns):
         channels = Channels(pattern, stage)
-        columns.append(
-            channels.compute(standard[:, : own.stop], np.full(channels.signals, np.nan), after_break)[0]
-        )
+        raw, _ = channels.compute(standard[:, : own.stop], np.full(channels.signals, np.nan), after_break)
+        columns.append(raw * final[stage].gains / channels.gains)
     return np.hstack(columns)
 
 
@@ -105,6 +108,16 @@ def _limits(stages: list[Channels], held_out: Floats, share: float) -> list[Plai
         }
         for channels, centre, cap, floor, table in zip(stages, centres, caps, least, tables, strict=True)
     ]
+
+
+def _keep_near_range(pattern: Pattern, stages: list[Channels], stage_limits: list[Plain], filled: Floats) -> None:
+    """A setpoint that is forever moved about one range has no tail, so a value well outside it is news."""
+    habits = pattern.habits
+    peaks = [np.abs(stretch).max(axis=0, initial=0.0) for stretch in np.array_split(filled, 10)]
+    ranged = habits.stepwise & habits.routine & (np.median(peaks, axis=0) > 0.75 * habits.reach)
+    ceiling = np.where(ranged, _RANGE_MARGIN * habits.reach, np.inf)
+    for channels, fitted, own in zip(stages, stage_limits, pattern.line.signal_columns, strict=True):
+        fitted["limits"][:, channels.level] = np.minimum(fitted["limits"][:, channels.level], ceiling[own])
 
 
 def _usual_evidence(pattern: Pattern, filled: Floats) -> Floats:

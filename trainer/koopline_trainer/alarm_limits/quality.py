@@ -6,15 +6,17 @@ from koopline_edge.alarms.budgets import BUDGETS
 from koopline_edge.alarms.quality import WEIGHT, reading_weights
 from koopline_edge.alarms.smoothing import smooth
 from koopline_edge.arrays import Floats, Ints, Plain
+from koopline_edge.times import SECOND
 from koopline_trainer.alarm_limits.budget import limits
 from koopline_trainer.alarm_limits.habits import present_mean, recurring
 from koopline_trainer.parts import Parts
 
 # An estimate has missed if it is off by this many times the held-out error.
 _TOLERANCE = 3.0
-# Readings are overdue after this many times the history's long waits, and at least this many parts.
+# Readings are overdue after this many times the history's long waits, and at least this many parts and this long.
 _WAIT_MARGIN = 3
 _MIN_PARTS = 20
+_MIN_WAIT = 90 * SECOND
 
 
 def fit_quality(parts: Parts, held_out: Floats, share: float) -> Plain:
@@ -56,7 +58,7 @@ def fit_gauges(parts: Parts, error: Floats) -> list[Plain]:
         gauges.append(
             {
                 "tolerance": _TOLERANCE * error[own] + 1e-6 * np.abs(present_mean(parts.readings[:, own])),
-                "longest_wait": _WAIT_MARGIN * long_gap(parts.time[rows, stage]),
+                "longest_wait": max(_WAIT_MARGIN * long_gap(parts.time[rows, stage]), _MIN_WAIT),
                 "most_parts": max(_WAIT_MARGIN * long_gap(rows), _MIN_PARTS),
             }
         )

@@ -33,7 +33,7 @@ def fit_stages(line: Line, signals: Floats, held: Bools, like: list[Plain] | Non
         chosen = like[number] if like else {}
         structure = _structure(so_far, own, roles[: own.stop] == "state", chosen.get("structure"))
         residuals = so_far @ structure.T
-        lag = _lag(residuals, chosen.get("lag"))
+        lag = _lag(residuals, held[own], chosen.get("lag"))
         # Controls and material properties are changed one by one, whatever they did together in the past.
         group = np.where((roles[own] == "state") | ((roles[own] == "noise") & ~held[own]), roles[own], "")
         related = (group[:, None] == group) & (group != "")
@@ -62,12 +62,13 @@ def _structure(signals: Floats, own: slice, is_state: Bools, like: Floats | None
     return structure
 
 
-def _lag(residuals: Floats, like: Floats | None) -> Floats:
+def _lag(residuals: Floats, held: Bools, like: Floats | None) -> Floats:
     count = residuals.shape[1]
     products = _products(np.hstack([residuals[:-1], residuals[1:]]))
     may_cause = (np.arange(2 * count) < count) & (like is None)
-    lag = np.zeros((count, count))
-    for signal in range(count):
+    # A held signal is expected to stay where it is, even if the history never saw it elsewhere.
+    lag = np.diag(held * 1.0)
+    for signal in np.flatnonzero(~held).tolist():
         causes = [signal] if like is None else np.flatnonzero(like[signal]).tolist()
         lag[signal] = -_explain(products, count + signal, may_cause, causes)[:count]
     return lag
