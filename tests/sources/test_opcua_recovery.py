@@ -1,5 +1,6 @@
 import asyncio
 import logging
+from importlib.metadata import version
 
 import pytest
 from asyncua import ua
@@ -42,6 +43,8 @@ async def test_a_late_server_that_restarts_with_its_namespaces_reordered_gives_e
 
 @pytest.mark.parametrize("way", [{}, {"poll": 0.02}], ids=["subscribed", "polled"])
 async def test_a_node_that_goes_missing_is_reported_and_retried_while_the_rest_flow(plc, press, way):
+    if not way and version("asyncua").startswith("2.1."):
+        pytest.skip("asyncua 2.1's server does not tell subscribers of a deleted node")
     tags = {name: press.address(name) for name in ("Force", "Speed")}
     async with Watched(plc.url, tags, **way) as watched:
         nodes = f"a node on {plc.url}"

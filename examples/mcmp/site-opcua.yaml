@@ -1,0 +1,85 @@
+# For a model of line-by-tags.yaml, and the server of `koopline simulate --opcua 4840`.
+model: model-by-tags.koop
+state: state/by-tags/
+mqtt: {host: 127.0.0.1, port: 1883}
+sources:
+  - opcua: opc.tcp://127.0.0.1:4840
+    # This server stamps a gauge's value only when it measures, so an equal value is a new reading.
+    repeats: true
+    tags:
+      AmbientConditions.AmbientHumidity.U.Actual: nsu=urn:koopline:mcmp;s=AmbientConditions.AmbientHumidity.U.Actual
+      AmbientConditions.AmbientTemperature.U.Actual: nsu=urn:koopline:mcmp;s=AmbientConditions.AmbientTemperature.U.Actual
+      Machine1.RawMaterial.Property1: nsu=urn:koopline:mcmp;s=Machine1.RawMaterial.Property1
+      Machine1.RawMaterial.Property2: nsu=urn:koopline:mcmp;s=Machine1.RawMaterial.Property2
+      Machine1.RawMaterial.Property3: nsu=urn:koopline:mcmp;s=Machine1.RawMaterial.Property3
+      Machine1.RawMaterial.Property4: nsu=urn:koopline:mcmp;s=Machine1.RawMaterial.Property4
+      Machine1.RawMaterialFeederParameter.U.Actual: nsu=urn:koopline:mcmp;s=Machine1.RawMaterialFeederParameter.U.Actual
+      Machine1.Zone1Temperature.C.Actual: nsu=urn:koopline:mcmp;s=Machine1.Zone1Temperature.C.Actual
+      Machine1.Zone2Temperature.C.Actual: nsu=urn:koopline:mcmp;s=Machine1.Zone2Temperature.C.Actual
+      Machine1.MotorAmperage.U.Actual: nsu=urn:koopline:mcmp;s=Machine1.MotorAmperage.U.Actual
+      Machine1.MotorRPM.C.Actual: nsu=urn:koopline:mcmp;s=Machine1.MotorRPM.C.Actual
+      Machine1.MaterialPressure.U.Actual: nsu=urn:koopline:mcmp;s=Machine1.MaterialPressure.U.Actual
+      Machine1.MaterialTemperature.U.Actual: nsu=urn:koopline:mcmp;s=Machine1.MaterialTemperature.U.Actual
+      Machine1.ExitZoneTemperature.C.Actual: nsu=urn:koopline:mcmp;s=Machine1.ExitZoneTemperature.C.Actual
+      Machine2.RawMaterial.Property1: nsu=urn:koopline:mcmp;s=Machine2.RawMaterial.Property1
+      Machine2.RawMaterial.Property2: nsu=urn:koopline:mcmp;s=Machine2.RawMaterial.Property2
+      Machine2.RawMaterial.Property3: nsu=urn:koopline:mcmp;s=Machine2.RawMaterial.Property3
+      Machine2.RawMaterial.Property4: nsu=urn:koopline:mcmp;s=Machine2.RawMaterial.Property4
+      Machine2.RawMaterialFeederParameter.U.Actual: nsu=urn:koopline:mcmp;s=Machine2.RawMaterialFeederParameter.U.Actual
+      Machine2.Zone1Temperature.C.Actual: nsu=urn:koopline:mcmp;s=Machine2.Zone1Temperature.C.Actual
+      Machine2.Zone2Temperature.C.Actual: nsu=urn:koopline:mcmp;s=Machine2.Zone2Temperature.C.Actual
+      Machine2.MotorAmperage.U.Actual: nsu=urn:koopline:mcmp;s=Machine2.MotorAmperage.U.Actual
+      Machine2.MotorRPM.C.Actual: nsu=urn:koopline:mcmp;s=Machine2.MotorRPM.C.Actual
+      Machine2.MaterialPressure.U.Actual: nsu=urn:koopline:mcmp;s=Machine2.MaterialPressure.U.Actual
+      Machine2.MaterialTemperature.U.Actual: nsu=urn:koopline:mcmp;s=Machine2.MaterialTemperature.U.Actual
+      Machine2.ExitZoneTemperature.C.Actual: nsu=urn:koopline:mcmp;s=Machine2.ExitZoneTemperature.C.Actual
+      Machine3.RawMaterial.Property1: nsu=urn:koopline:mcmp;s=Machine3.RawMaterial.Property1
+      Machine3.RawMaterial.Property2: nsu=urn:koopline:mcmp;s=Machine3.RawMaterial.Property2
+      Machine3.RawMaterial.Property3: nsu=urn:koopline:mcmp;s=Machine3.RawMaterial.Property3
+      Machine3.RawMaterial.Property4: nsu=urn:koopline:mcmp;s=Machine3.RawMaterial.Property4
+      Machine3.RawMaterialFeederParameter.U.Actual: nsu=urn:koopline:mcmp;s=Machine3.RawMaterialFeederParameter.U.Actual
+      Machine3.Zone1Temperature.C.Actual: nsu=urn:koopline:mcmp;s=Machine3.Zone1Temperature.C.Actual
+      Machine3.Zone2Temperature.C.Actual: nsu=urn:koopline:mcmp;s=Machine3.Zone2Temperature.C.Actual
+      Machine3.MotorAmperage.U.Actual: nsu=urn:koopline:mcmp;s=Machine3.MotorAmperage.U.Actual
+      Machine3.MotorRPM.C.Actual: nsu=urn:koopline:mcmp;s=Machine3.MotorRPM.C.Actual
+      Machine3.MaterialPressure.U.Actual: nsu=urn:koopline:mcmp;s=Machine3.MaterialPressure.U.Actual
+      Machine3.MaterialTemperature.U.Actual: nsu=urn:koopline:mcmp;s=Machine3.MaterialTemperature.U.Actual
+      Machine3.ExitZoneTemperature.C.Actual: nsu=urn:koopline:mcmp;s=Machine3.ExitZoneTemperature.C.Actual
+      FirstStage.CombinerOperation.Temperature1.U.Actual: nsu=urn:koopline:mcmp;s=FirstStage.CombinerOperation.Temperature1.U.Actual
+      FirstStage.CombinerOperation.Temperature2.U.Actual: nsu=urn:koopline:mcmp;s=FirstStage.CombinerOperation.Temperature2.U.Actual
+      FirstStage.CombinerOperation.Temperature3.C.Actual: nsu=urn:koopline:mcmp;s=FirstStage.CombinerOperation.Temperature3.C.Actual
+      Machine4.Temperature1.C.Actual: nsu=urn:koopline:mcmp;s=Machine4.Temperature1.C.Actual
+      Machine4.Temperature2.C.Actual: nsu=urn:koopline:mcmp;s=Machine4.Temperature2.C.Actual
+      Machine4.Pressure.C.Actual: nsu=urn:koopline:mcmp;s=Machine4.Pressure.C.Actual
+      Machine4.Temperature3.C.Actual: nsu=urn:koopline:mcmp;s=Machine4.Temperature3.C.Actual
+      Machine4.Temperature4.C.Actual: nsu=urn:koopline:mcmp;s=Machine4.Temperature4.C.Actual
+      Machine4.Temperature5.C.Actual: nsu=urn:koopline:mcmp;s=Machine4.Temperature5.C.Actual
+      Machine4.ExitTemperature.U.Actual: nsu=urn:koopline:mcmp;s=Machine4.ExitTemperature.U.Actual
+      Machine5.Temperature1.C.Actual: nsu=urn:koopline:mcmp;s=Machine5.Temperature1.C.Actual
+      Machine5.Temperature2.C.Actual: nsu=urn:koopline:mcmp;s=Machine5.Temperature2.C.Actual
+      Machine5.Temperature3.C.Actual: nsu=urn:koopline:mcmp;s=Machine5.Temperature3.C.Actual
+      Machine5.Temperature4.C.Actual: nsu=urn:koopline:mcmp;s=Machine5.Temperature4.C.Actual
+      Machine5.Temperature5.C.Actual: nsu=urn:koopline:mcmp;s=Machine5.Temperature5.C.Actual
+      Machine5.Temperature6.C.Actual: nsu=urn:koopline:mcmp;s=Machine5.Temperature6.C.Actual
+      Machine5.ExitTemperature.U.Actual: nsu=urn:koopline:mcmp;s=Machine5.ExitTemperature.U.Actual
+      Stage1.Output.Measurement0.U.Actual: nsu=urn:koopline:mcmp;s=Stage1.Output.Measurement0.U.Actual
+      Stage1.Output.Measurement2.U.Actual: nsu=urn:koopline:mcmp;s=Stage1.Output.Measurement2.U.Actual
+      Stage1.Output.Measurement3.U.Actual: nsu=urn:koopline:mcmp;s=Stage1.Output.Measurement3.U.Actual
+      Stage1.Output.Measurement4.U.Actual: nsu=urn:koopline:mcmp;s=Stage1.Output.Measurement4.U.Actual
+      Stage1.Output.Measurement8.U.Actual: nsu=urn:koopline:mcmp;s=Stage1.Output.Measurement8.U.Actual
+      Stage1.Output.Measurement9.U.Actual: nsu=urn:koopline:mcmp;s=Stage1.Output.Measurement9.U.Actual
+      Stage1.Output.Measurement10.U.Actual: nsu=urn:koopline:mcmp;s=Stage1.Output.Measurement10.U.Actual
+      Stage1.Output.Measurement13.U.Actual: nsu=urn:koopline:mcmp;s=Stage1.Output.Measurement13.U.Actual
+      Stage2.Output.Measurement0.U.Actual: nsu=urn:koopline:mcmp;s=Stage2.Output.Measurement0.U.Actual
+      Stage2.Output.Measurement1.U.Actual: nsu=urn:koopline:mcmp;s=Stage2.Output.Measurement1.U.Actual
+      Stage2.Output.Measurement2.U.Actual: nsu=urn:koopline:mcmp;s=Stage2.Output.Measurement2.U.Actual
+      Stage2.Output.Measurement3.U.Actual: nsu=urn:koopline:mcmp;s=Stage2.Output.Measurement3.U.Actual
+      Stage2.Output.Measurement5.U.Actual: nsu=urn:koopline:mcmp;s=Stage2.Output.Measurement5.U.Actual
+      Stage2.Output.Measurement6.U.Actual: nsu=urn:koopline:mcmp;s=Stage2.Output.Measurement6.U.Actual
+      Stage2.Output.Measurement7.U.Actual: nsu=urn:koopline:mcmp;s=Stage2.Output.Measurement7.U.Actual
+      Stage2.Output.Measurement8.U.Actual: nsu=urn:koopline:mcmp;s=Stage2.Output.Measurement8.U.Actual
+      Stage2.Output.Measurement10.U.Actual: nsu=urn:koopline:mcmp;s=Stage2.Output.Measurement10.U.Actual
+      Stage2.Output.Measurement11.U.Actual: nsu=urn:koopline:mcmp;s=Stage2.Output.Measurement11.U.Actual
+      Stage2.Output.Measurement12.U.Actual: nsu=urn:koopline:mcmp;s=Stage2.Output.Measurement12.U.Actual
+      Stage2.Output.Measurement13.U.Actual: nsu=urn:koopline:mcmp;s=Stage2.Output.Measurement13.U.Actual
+      Stage2.Output.Measurement14.U.Actual: nsu=urn:koopline:mcmp;s=Stage2.Output.Measurement14.U.Actual
