@@ -2,9 +2,7 @@
 
 import asyncio
 import json
-import os
 from math import inf
-from pathlib import Path
 
 import pytest
 
@@ -23,20 +21,19 @@ from koopline_trainer.training import train
 from tests.support.broker import Mosquitto
 from tests.support.client import Client
 from tests.support.daemon import DaemonProcess, command
+from tests.support.data import MCMP, ROOT
 
-ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/mcmp"
-DATA = Path(os.environ.get("KOOPLINE_DATA", ROOT / "../shared/data")) / "mcmp/continuous_factory_process.csv"
 GAUGE_DELAY = 30
 
 pytestmark = pytest.mark.skipif(
-    not DATA.exists(), reason=f"needs {DATA}, from Kaggle: supergus/multistage-continuousflow-manufacturing-process"
+    not MCMP.exists(), reason=f"needs {MCMP}, from Kaggle: supergus/multistage-continuousflow-manufacturing-process"
 )
 
 
 class Case:
     def __init__(self, line_file, folder):
-        header, *rows = DATA.read_text().splitlines(keepends=True)
+        header, *rows = MCMP.read_text().splitlines(keepends=True)
         cut = round(0.7 * len(rows))
         earlier, self.later, self.model = folder / "earlier.csv", folder / "later.csv", folder / "model.koop"
         earlier.write_text("".join([header, *rows[:cut]]))
