@@ -22,6 +22,7 @@ from tests.support.broker import Mosquitto
 from tests.support.client import Client
 from tests.support.daemon import DaemonProcess, command
 from tests.support.data import MCMP, ROOT
+from tests.support.seals import numbers
 
 EXAMPLE = ROOT / "examples/mcmp"
 GAUGE_DELAY = 30
@@ -65,11 +66,6 @@ def by_part(estimates):
     listed = [((estimate["stage"], estimate["part"]), estimate) for estimate in estimates]
     assert len(dict(listed)) == len(listed), "a part has two estimates at one stage"
     return dict(listed)
-
-
-def numbers(estimate):
-    indices = [*estimate["quality"].values(), *estimate["forecast"].values()]
-    return [index[field] for index in indices for field in ("value", "low", "high")]
 
 
 @pytest.fixture(scope="module")

@@ -87,7 +87,7 @@ def test_the_server_is_on_loopback_and_nobody_can_write_to_it():
         async with serve(demo_line().line, 0, now()) as player:
             assert player.url.startswith("opc.tcp://127.0.0.1:")
             async with OpcUaClient(player.url, timeout=60, watchdog_intervall=60) as anonymous:
-                with pytest.raises(ua.uaerrors.BadUserAccessDenied):
+                with pytest.raises(ua.uaerrors.BadNotWritable):
                     await anonymous.get_node("ns=2;s=ScrewSpeed").write_value(1.0)
             with pytest.raises(ua.uaerrors.BadIdentityTokenRejected):
                 await OpcUaClient(player.url.replace("//", "//admin:any@"), timeout=60).connect()

@@ -139,3 +139,12 @@ async def test_requests_stay_small_and_within_the_stated_limit(plc, monkeypatch,
         await watched.sees("T129", 1.0)
     await limit.write_value(0, ua.VariantType.UInt32)
     assert (max(sizes), sum(sizes)) == (largest, 130)
+
+
+async def test_a_node_that_is_still_missing_after_a_reconnection_is_not_announced_as_up(plc, press):
+    tags = {"Force": press.address("Force"), "Speed": press.address("Absent")}
+    async with Relay(plc.port) as relay, Watched(relay.url, tags) as watched:
+        await until(lambda: watched.states(f"a node on {relay.url}"))
+        relay.cut()
+        await until(lambda: len(watched.states(f"a node on {relay.url}")) == 2)
+    assert [state.tags for state in watched.states() if state.up] == [[LINE.tags["Force"]]] * 2

@@ -60,8 +60,9 @@ class OpcUaReader:
             pause, tried = FIRST_RETRY_SECONDS, time.monotonic()
             while True:
                 await feed.step()
-                if self._changes.missing and time.monotonic() - tried > pause:
-                    await self._attach(session, feed, list(self._changes.missing))
+                lost = [watch for watch in self._changes.missing if not watch.node]
+                if lost and time.monotonic() - tried > pause:
+                    await self._attach(session, feed, lost)
                     pause, tried = min(2 * pause, LONGEST_RETRY_SECONDS), time.monotonic()
                 self._report_missing()
 
@@ -105,8 +106,8 @@ class OpcUaReader:
 
     def _report_up(self) -> None:
         log.info("%s: connected", self._source.name)
-        self._up, self._problem = True, None
-        self._announce(self._source.name, True, self.watches)
+        self._up, self._problem, self._reported_missing = True, None, None
+        self._announce(self._source.name, True, [watch for watch in self.watches if watch.node])
         self._deliver()
 
     def _report_down(self, problem: str) -> None:
