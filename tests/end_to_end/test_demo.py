@@ -14,7 +14,7 @@ def test_the_demo_traces_its_fault_and_brings_quality_back(tmp_path):
     healthy, _, rest = demo.stdout.partition("\n4. ")
     assert "P000010" in healthy
     first_alarm = next(line for line in rest.splitlines() if line.startswith("ALARM"))
-    assert "PolymerViscosity at mixing" in first_alarm
+    assert "CoreTemperature at curing" in first_alarm
     assert "ADVICE" in rest and "Quality is back" in rest
     assert not list(tmp_path.glob("koopline-demo-*"))
 

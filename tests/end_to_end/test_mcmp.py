@@ -25,7 +25,6 @@ from tests.support.data import MCMP, ROOT
 from tests.support.seals import numbers
 
 EXAMPLE = ROOT / "examples/mcmp"
-GAUGE_DELAY = 30
 
 pytestmark = pytest.mark.skipif(
     not MCMP.exists(), reason=f"needs {MCMP}, from Kaggle: supergus/multistage-continuousflow-manufacturing-process"
@@ -33,7 +32,8 @@ pytestmark = pytest.mark.skipif(
 
 
 class Case:
-    def __init__(self, line_file, folder):
+    def __init__(self, line_file, folder, gauge_delay):
+        self.gauge_delay = gauge_delay
         header, *rows = MCMP.read_text().splitlines(keepends=True)
         cut = round(0.7 * len(rows))
         earlier, self.later, self.model = folder / "earlier.csv", folder / "later.csv", folder / "model.koop"
@@ -42,13 +42,13 @@ class Case:
         self.rows, self.line = len(rows) - cut, load(EXAMPLE / line_file, Line)
         parts = collect_parts(self.line, read_history(self.line, [earlier], need_quality=True).events())
         write_bundle(train(parts, effort=0.1), self.model)
-        replay = command("koopline", "replay", self.model, self.later, "--gauge-delay", GAUGE_DELAY)
+        replay = command("koopline", "replay", self.model, self.later, "--gauge-delay", gauge_delay)
         assert replay.returncode == 0, replay.stderr
         printed = map(json.loads, replay.stdout.splitlines())
         self.replayed = by_part(each["payload"] for each in printed if "/estimate/" in each["topic"])
 
     def moments(self):
-        events = read_history(self.line, [self.later], need_quality=False).events(GAUGE_DELAY)
+        events = read_history(self.line, [self.later], need_quality=False).events(self.gauge_delay)
         return list(moments_of(self.line, events))
 
     def check(self, client):
@@ -70,12 +70,13 @@ def by_part(estimates):
 
 @pytest.fixture(scope="module")
 def by_tags(tmp_path_factory):
-    return Case("line-by-tags.yaml", tmp_path_factory.mktemp("by-tags"))
+    # Tags are put in order of their own times, so at this speed a delay of seconds would not be kept.
+    return Case("line-by-tags.yaml", tmp_path_factory.mktemp("by-tags"), gauge_delay=0)
 
 
 @pytest.fixture
 def by_rows(tmp_path):
-    return Case("line.yaml", tmp_path)
+    return Case("line.yaml", tmp_path, gauge_delay=30)
 
 
 @pytest.fixture

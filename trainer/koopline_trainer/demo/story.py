@@ -16,12 +16,12 @@ from koopline_trainer.simulator.players.controller import apply, read_suggestion
 from koopline_trainer.simulator.players.cycles import cycle_moments
 from koopline_trainer.simulator.players.moments import Moment
 
-FAULT = Fault("PolymerViscosity", "step", start=100, size=7.0)
-_FAULT_TOLD = "A stiffer lot of polymer reaches the mixer. Only the simulator knows."
+FAULT = Fault("CoreTemperature", "step", start=100, size=-10.0)
+_FAULT_TOLD = "A magnetron in the oven weakens, and the seals' core runs cold. Koopline is not told"
 _SHOW_EVERY = 10
 # Quality is judged by the mean of this many parts.
 _SPAN = 25
-_BACK_WITHIN = 0.35
+_BACK_WITHIN = 0.3
 _LONGEST_RECOVERY = 600
 _PARTS_REMEMBERED = 500
 
