@@ -61,7 +61,7 @@ def simulate(
             raise UserError(
                 "--fault, --follow and --export are for the simulated line. A history cannot change."
             )
-        recorded, moments = _recorded(line, history or [], gauge_delay, as_tags=opcua is not None)
+        recorded, moments = _recorded(line, history or [], gauge_delay)
         run_until_interrupted(play_line(recorded, moments, speed, broker, port=opcua, wait=wait is not False))
         return
     plant = with_tags(demo_line()) if opcua else demo_line()
@@ -81,9 +81,7 @@ def simulate(
     )
 
 
-def _recorded(
-    line_path: Path, paths: list[Path], gauge_delay: float, *, as_tags: bool
-) -> tuple["Line", "Iterator[Moment]"]:
+def _recorded(line_path: Path, paths: list[Path], gauge_delay: float) -> tuple["Line", "Iterator[Moment]"]:
     from koopline_edge.config.line import Line
     from koopline_edge.config.loading import load
     from koopline_trainer.history import read_history
@@ -92,10 +90,6 @@ def _recorded(
     if not paths:
         raise UserError("Name the history after its line file: koopline simulate line.yaml history.csv")
     line = load(line_path, Line)
-    if as_tags and not any(stage.track for stage in line.stages):
-        typer.echo(
-            f"{line_path} has no `track:`, so a daemon could not tell parts from these tags.", err=True
-        )
     history = read_history(line, paths, need_quality=False)
     for note in history.notes:
         typer.echo(note, err=True)

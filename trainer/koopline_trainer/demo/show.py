@@ -28,7 +28,7 @@ _HISTORY_PARTS = 4000
 _EFFORT = 0.4
 _PARTS_PER_SECOND = 10
 # On a busy machine the line waits for the daemon, so that the story is the same.
-_MOST_PARTS_AHEAD = 12
+_MOST_PARTS_AHEAD = 15
 _PATIENCE_SECONDS = 60
 
 
@@ -38,9 +38,7 @@ def run_demo(seed: int, *, once: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), TemporaryDirectory(prefix="koopline-demo-") as folder:
         stages = " → ".join(stage.name for stage in plant.line.stages)
-        narrator.chapter(
-            f"1. Training on {_HISTORY_PARTS:,} parts from a simulated line for door seals: {stages}"
-        )
+        narrator.chapter(f"1. Training on {_HISTORY_PARTS:,} simulated door seals: {stages}")
         _train(plant, seed, Path(folder) / "model.koop", console)
         run_until_interrupted(_run_line(Simulation(plant, seed + 1), narrator, Path(folder), once))
     narrator.note("Stopped. `koopline simulate --help` shows how to run this line against your own broker.")
@@ -60,7 +58,7 @@ def _train(plant: Plant, seed: int, path: Path, console: Console) -> None:
 
 async def _run_line(simulation: Simulation, narrator: Narrator, folder: Path, once: bool) -> None:
     line, log = simulation.plant.line, folder / "daemon.log"
-    narrator.chapter("2. Starting the daemon, a broker and the line's OPC UA server, all on this machine")
+    narrator.chapter("2. Starting the daemon, a broker and the line's OPC UA server on loopback")
     async with AsyncExitStack() as stack:
         settings = await stack.enter_async_context(embedded_broker())
         player = await stack.enter_async_context(serve(line, 0, START - 10**7))

@@ -17,11 +17,12 @@ from koopline_trainer.simulator.players.cycles import cycle_moments
 from koopline_trainer.simulator.players.moments import Moment
 
 FAULT = Fault("CoreTemperature", "step", start=100, size=-10.0)
-_FAULT_TOLD = "A magnetron in the oven weakens, and the seals' core runs cold. Koopline is not told"
+_FAULT_TOLD = "A magnetron weakens and the seals' core runs cold. Koopline is not told"
+_HARMED = "Hardness"
 _SHOW_EVERY = 10
-# Quality is judged by the mean of this many parts.
+# Quality is back when the harmed index's mean over this many parts misses its target by a fifth of what it did.
 _SPAN = 25
-_BACK_WITHIN = 0.3
+_BACK_WITHIN = 0.2
 _LONGEST_RECOVERY = 600
 _PARTS_REMEMBERED = 500
 
@@ -43,9 +44,7 @@ class Story:
         self.estimated = 0
 
     def moments(self, *, once: bool) -> Iterator[Moment]:
-        self._narrator.chapter(
-            "3. Live estimates for every part: value, 90% interval, and (the simulator's truth)"
-        )
+        self._narrator.chapter("3. Live estimates, with 90% intervals and (the simulator's truth)")
         self._narrator.heading()
         while not (once and self._act == "over"):
             passed = self._simulation.cycle()
@@ -100,13 +99,8 @@ class Story:
         return self._miss(recent) < _BACK_WITHIN * self._miss(self._periods["with the fault"])
 
     def _miss(self, truth: Floats) -> float:
-        """How far the mean quality is from target, with each index in units of its tolerance."""
-        misses = [
-            (mean - index.target) / (index.upper - index.lower)
-            for index, mean in zip(self._line.quality.values(), truth.mean(axis=0).tolist(), strict=True)
-            if index.target is not None and index.upper is not None and index.lower is not None
-        ]
-        return float(np.linalg.norm(misses))
+        mean = truth[:, list(self._line.quality).index(_HARMED)].mean()
+        return float(abs(mean - self._line.quality[_HARMED].target))
 
     def _estimate(self, stage: str, estimate: Plain) -> None:
         part = estimate["part"]

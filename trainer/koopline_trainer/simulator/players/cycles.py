@@ -15,6 +15,8 @@ from koopline_trainer.simulator.simulation import Simulation
 def with_tags(plant: Plant) -> Plant:
     """The same plant with an id and a counter at each stage, and a tag for each setpoint."""
     content = plant.line.model_dump(exclude_defaults=True, exclude={"part"})
+    # One server sends every tag, in order, so there is little to wait for.
+    content["tracking"] = {"wait": 0.3}
     for stage in content["stages"]:
         prefix = stage["name"].capitalize()
         stage["track"] = {"id": f"{prefix}Part", "done": f"{prefix}Count"}

@@ -57,7 +57,10 @@ class OpcUaPlayer:
                 return
 
     async def send(self, moment: Moment) -> None:
-        await self._write(moment.values, moment.time, ua.StatusCodes.BadSensorFailure)
+        values, line = moment.values, self._line
+        if line.part and moment.part and not values.keys().isdisjoint(line.stages[0].signals):
+            values = {line.part: moment.part, **values}
+        await self._write(values, moment.time, ua.StatusCodes.BadSensorFailure)
 
     async def _write(self, values: dict[str, Value], time: int, if_bad: int) -> None:
         stamp = _EPOCH + timedelta(microseconds=time)
