@@ -85,6 +85,7 @@ def test_fault_codes_do_not_bend_the_surface(history, designed):
         ("--response Y --controls A --goal min --alpha 0.3", "--alpha belongs"),
         ("--response W --controls A --goal min --objective snr", "negative readings"),
         ("--response Y --controls A --require W=3", "NAME<=VALUE"),
+        ("--response Y --controls A --target 50 --require Y<=40", "rules out the target"),
         ("--response Y --controls A --limit A=5:6", "outside the range in the data"),
         ("--response Y --controls A --limit B=0:1", "not among --controls"),
     ],

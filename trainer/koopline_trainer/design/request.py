@@ -94,8 +94,10 @@ def with_requirements(
         response = by_columns.get(columns, Response(columns, weight=0.0))
         bound = _number(match[3], "--require")
         response = replace(response, upper=bound) if match[2] == "<=" else replace(response, lower=bound)
-        if response.lower is not None and response.upper is not None and response.lower > response.upper:
-            raise UserError(f"--require: no value of {response.name} meets both of its bounds.")
+        target = response.wanted if isinstance(response.wanted, float) else None
+        ordered = [value for value in (response.lower, target, response.upper) if value is not None]
+        if ordered != sorted(ordered):
+            raise UserError(f"--require {text!r} rules out the target or the other bound of {response.name}.")
         by_columns[columns] = response
     return tuple(by_columns.values())
 
