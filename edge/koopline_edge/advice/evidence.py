@@ -56,6 +56,9 @@ class Evidence(Struct, frozen=True):
     slope: Floats
     slope_error: Floats
     slope_correction: Floats
+    # The part of that correction that the network misses on real parts too, so that gauge feedback takes it up.
+    # The rest is there because states follow a lasting move further than the model of the usual says.
+    slope_unseen: Floats
     # For each quality index: its readings' mean and spread, and their scatter about the network, drift apart.
     quality_mean: Floats
     quality_scale: Floats

@@ -68,13 +68,15 @@ class Planner:
     def plan(self, situation: Situation) -> Plain:
         evidence, response, position = self._evidence, self._response, situation.position
         groups = (situation.recent, self._history_like(situation), situation.earlier)
-        parts = response.held(np.concatenate(groups), position.measured)
+        parts = np.concatenate(groups)
+        moves = (position.measured - parts[:, 0, evidence.controls]) / evidence.scale
+        parts = response.held(parts, position.measured)
         quality = response.quality(parts)
-        recent, history, earlier = np.split(quality, np.cumsum([len(group) for group in groups[:2]]))
+        settled = quality + moves @ (evidence.slope_correction - evidence.slope_unseen)
+        recent, history, earlier = np.split(settled, np.cumsum([len(group) for group in groups[:2]]))
         level, has_changed = coming_level(recent, long_run_level(history, earlier), evidence)
         # The gauge feedback was learnt at the settings that recent parts really had.
-        had = situation.recent[-OUTLOOK_SPANS[1] :, 0, evidence.controls].mean(axis=0)
-        level += situation.correction + (position.measured - had) / evidence.scale @ evidence.slope_correction
+        level += situation.correction + moves[: len(recent)][-OUTLOOK_SPANS[1] :].mean(axis=0) @ evidence.slope_unseen
         examined = self._examined(situation)
         rows = self._draws(parts[: len(recent)], len(history), len(examined))
         # Once the noise has changed, only the recent half of the draws says what the controls do to the mean.

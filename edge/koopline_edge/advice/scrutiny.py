@@ -63,7 +63,7 @@ class Scrutiny:
         for index, residual in enumerate(residuals.T, columns.start):
             rows = np.flatnonzero(~np.isnan(residual + settings.sum(axis=1)))
             moves, noise = np.diff(settings[rows], axis=0)[fresh[rows[1:]]], 2**0.5 * evidence.scatter[index]
-            surprises = np.diff(residual[rows])[fresh[rows[1:]]] - moves @ evidence.slope_correction[:, index]
+            surprises = np.diff(residual[rows])[fresh[rows[1:]]] - moves @ evidence.slope_unseen[:, index]
             expected = moves * evidence.slope[:, index] / noise
             # One false reading must not outweigh the rest.
             most = _WILD + 3 * np.abs(expected).sum(axis=1)

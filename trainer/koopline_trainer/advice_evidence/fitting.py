@@ -29,7 +29,7 @@ _MOST_DELAYED = 0.4
 
 def fit_advice(bundle: Bundle, parts: Parts, held_out: Floats) -> Plain:
     model, line = Model(bundle, "cpu"), bundle.line
-    signals, sample, run = _features(model, parts)
+    signals, residuals, sample, run = _features(model, parts)
     terms = Terms(line, model.categories)
     standard = terms.of(np.clip(signals, model.usual.low, model.usual.high, dtype=np.float32))
     centre, spread = standard.mean(axis=0, dtype=float), standard.std(axis=0, dtype=float)
@@ -54,7 +54,10 @@ def fit_advice(bundle: Bundle, parts: Parts, held_out: Floats) -> Plain:
     quality_scale = np.nanstd(parts.readings, axis=0)
     quality_scale = np.where(quality_scale > 0, quality_scale, 1.0)
     slope, correction, error = _reconciled(response, sample, scale, effects)
-    lasting, usual_deviation = lasting_shares(response.quality(response.held(run, mean)))
+    missed = measure_effects(line, standard, terms.signal, residuals, terms.starts[controls])
+    unseen = _shrunk(missed.slope, missed.error)
+    back_to_usual = (mean - run[:, 0, controls]) / scale @ (correction - unseen)
+    lasting, usual_deviation = lasting_shares(response.quality(response.held(run, mean)) + back_to_usual)
     delayed, whole = (
         np.linalg.norm(each / quality_scale, axis=1) for each in (effects.delayed, effects.slope)
     )
@@ -69,6 +72,7 @@ def fit_advice(bundle: Bundle, parts: Parts, held_out: Floats) -> Plain:
         slope=slope,
         slope_error=error,
         slope_correction=correction,
+        slope_unseen=unseen,
         quality_mean=np.nanmean(parts.readings, axis=0),
         quality_scale=quality_scale,
         scatter=_scatter(parts.readings - held_out, quality_scale),
@@ -82,17 +86,20 @@ def fit_advice(bundle: Bundle, parts: Parts, held_out: Floats) -> Plain:
     ).to_plain()
 
 
-def _features(model: Model, parts: Parts) -> tuple[Floats, Floats, Floats]:
-    """Every part's filled signals, and the features of parts from all over the history and of the latest ones."""
+def _features(model: Model, parts: Parts) -> tuple[Floats, Floats, Floats, Floats]:
+    """Each part's filled signals and readings less estimates, and the features of a sample and of the latest run."""
     sampled = np.isin(np.arange(len(parts)), np.linspace(0, len(parts) - 1, _SAMPLE).astype(int))
-    signals, sample, run = [], [], []
+    signals, sample, run, residuals = [], [], [], parts.readings.copy()
     for rows, by_stage in feature_chunks(model, parts):
         features = np.concatenate(by_stage, axis=2)
         signals.append(features[:, 0].copy())
+        read = np.flatnonzero(~np.isnan(parts.readings[rows]).all(axis=1))
+        if len(read):
+            residuals[rows.start + read] -= model.network.run_line([own[read] for own in by_stage])
         sample.append(features[sampled[rows]])
         if rows.stop > len(parts) - _RUN:
             run.append(features)
-    return np.concatenate(signals), np.concatenate(sample), np.concatenate(run)
+    return np.concatenate(signals), residuals, np.concatenate(sample), np.concatenate(run)
 
 
 def _refusals_by_moves(parts: Parts, standard: Floats) -> dict[str, str]:
@@ -128,13 +135,16 @@ def _reconciled(
         return effects.slope, effects.slope, effects.error
     networks = 2 * response.slopes(sample, np.diag(scale) / 2, response.quality(sample)).mean(axis=1)
     measured = effects.error > 0
-    difference = np.where(measured, effects.slope - networks, 0.0)
-    correction = difference**3 / (difference**2 + effects.error**2 + 1e-300)
+    correction = _shrunk(np.where(measured, effects.slope - networks, 0.0), effects.error)
     return (
         networks + correction,
         correction,
         np.where(measured, _ERROR_ALLOWANCE * effects.error, np.abs(networks)),
     )
+
+
+def _shrunk(estimate: Floats, error: Floats) -> Floats:
+    return estimate**3 / (estimate**2 + error**2 + 1e-300)
 
 
 def _regions(model: Model, signals: Floats, settings: Floats) -> list[Region | None]:
