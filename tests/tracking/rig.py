@@ -164,3 +164,19 @@ class Rig:
     @property
     def counts(self):
         return self.tracker.status()["counts"]
+
+
+def assert_keeps_its_promises(rig):
+    """Every part leaves or is given up at every stage once and in order, and readings follow their exits."""
+    assert [row.order for row in rig.rows] == list(range(len(rig.rows)))
+    assert [row.arrival for row in rig.rows] == sorted(row.arrival for row in rig.rows)
+    settled, left = {}, set()
+    for row in rig.rows:
+        if row.kind in ("exit", "lost"):
+            assert settled.get(row.serial, 0) == row.stage
+            settled[row.serial] = row.stage + 1
+        if row.kind == "exit":
+            left.add((row.serial, row.stage))
+        if row.kind == "reading":
+            assert (row.serial, row.stage) in left
+    assert settled == dict.fromkeys(range(len(settled)), len(rig.line.stages))

@@ -148,6 +148,18 @@ def test_rows_without_ids_keep_their_stages_together_when_one_does_not_change():
     assert (rig.exits(1), rig.readings(1)) == ([("1", 0), ("2", 5), ("3", 5)], [("2", 8)])
 
 
+@pytest.mark.parametrize("top", ["", "part: Id"])
+def test_rows_that_share_a_stamp_are_still_parts_of_their_own(top):
+    rig = flow("null", "null", top)
+    for number, stamp in [(1, 0), (2, 1), (2, 1), (3, 1), (4, 2)]:
+        rig.set(LONG_AGO + stamp, A=number, B=number, R=number, **({"Id": number} if top else {}))
+    rig.wait(6)
+    assert (
+        rig.exits(0) == rig.exits(1) == rig.readings(1) == [(str(number), number) for number in range(1, 5)]
+    )
+    assert rig.times(1) == [LONG_AGO + stamp for stamp in (0, 1, 1, 2)]
+
+
 def test_messages_without_parts_are_paired_first_in_first_out():
     rig = flow("null", "null")
     for second in range(6):

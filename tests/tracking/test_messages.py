@@ -167,6 +167,16 @@ def test_a_part_is_given_up_when_a_later_one_with_its_id_overtakes_it(rig):
     assert rig.lost(1) == [("p", "its id was reused")]
 
 
+def test_a_carrier_s_next_lap_does_not_fill_a_stage_that_it_skipped(rig):
+    for lap in range(3):
+        if lap != 1:
+            rig.send(0, "carrier", 1000 * lap, A=lap, B=2)
+        rig.send(1, "carrier", 1000 * lap + 50, C=lap)
+    vectors = [(row.serial, row.values) for row in rig.rows]
+    assert vectors[-2:] == [(2, (2, 2)), (2, (2,))]
+    assert (1, (1,)) in vectors
+
+
 def test_rework_is_a_new_pass_that_keeps_its_earlier_stages(rig):
     run_parts(rig, "p")
     rig.wait(60)

@@ -5,7 +5,17 @@ import pytest
 
 from koopline_edge.events import Tick
 from koopline_trainer.parts import collect_parts
-from tests.tracking.rig import DAY, HOUR, LONG_AGO, Rig, make_line, messages, moment, samples
+from tests.tracking.rig import (
+    DAY,
+    HOUR,
+    LONG_AGO,
+    Rig,
+    assert_keeps_its_promises,
+    make_line,
+    messages,
+    moment,
+    samples,
+)
 
 SEEDS = range(6)
 PARTS = 40
@@ -216,19 +226,3 @@ def test_cuts_and_restores_change_nothing_even_when_messages_are_lost_late_or_re
     whole = deliver(line, rows, build=messages).finish()
     assert deliver(line, rows, random, build=messages, reload=True).finish().rows == whole.rows
     assert_keeps_its_promises(whole)
-
-
-def assert_keeps_its_promises(rig):
-    """Every part leaves or is given up at every stage once and in order, and readings follow their exits."""
-    assert [row.order for row in rig.rows] == list(range(len(rig.rows)))
-    assert [row.arrival for row in rig.rows] == sorted(row.arrival for row in rig.rows)
-    settled, left = {}, set()
-    for row in rig.rows:
-        if row.kind in ("exit", "lost"):
-            assert settled.get(row.serial, 0) == row.stage
-            settled[row.serial] = row.stage + 1
-        if row.kind == "exit":
-            left.add((row.serial, row.stage))
-        if row.kind == "reading":
-            assert (row.serial, row.stage) in left
-    assert settled == dict.fromkeys(range(len(settled)), len(rig.line.stages))

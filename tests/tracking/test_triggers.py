@@ -230,10 +230,27 @@ def test_a_part_may_get_a_new_id_and_still_answers_to_the_old(track):
     rig.reload()
     rig.send(0, "a", Q=4)
     rig.send(1, "box", R=5)
+    rig.wait(3)
     assert [(row.kind, row.serial, row.part) for row in rig.rows[2:]] == [
         ("exit", 0, "box"),
         ("reading", 0, "box"),
         ("reading", 0, "box"),
+    ]
+
+
+def test_a_reading_that_names_a_reused_id_does_not_overtake_its_tags(rig):
+    press(rig, "a")
+    rig.send(0, "a", Q=1)
+    press(rig, "a2", "a")
+    rig.send(0, "a", Q=3)
+    rig.at(32, Id="a2")
+    rig.wait(4)
+    rig.send(0, "a2", Q=4)
+    rig.at(45, Count=4)
+    assert [(row.serial, *row.values) for row in rig.finish().rows if row.kind == "reading"] == [
+        (0, 1),
+        (2, 3),
+        (3, 4),
     ]
 
 

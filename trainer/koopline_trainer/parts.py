@@ -1,7 +1,7 @@
 """A history as tracking sees it: one row for each part, in the order that the parts entered the line."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,8 @@ from koopline_edge.events import Labels, PartValues, Samples
 from koopline_edge.tracking import Tracker
 
 _LONGER_THAN_ANY_HISTORY = 1e10
+_SAMPLES_PER_BATCH = 100_000
+_SAMPLES_PER_ROW = 20
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,25 @@ class Parts:
         )
 
 
+def in_batches(events: Iterable[PartValues | Samples]) -> Iterator[list[PartValues | Samples]]:
+    """Gathers small events, such as samples that alternate with a lab's rows, so that they share a batch's cost."""
+    batch, rows = [], 0
+    for event in events:
+        batch.append(event)
+        rows += len(event.time) * (1 if isinstance(event, Samples) else _SAMPLES_PER_ROW)
+        if rows >= _SAMPLES_PER_BATCH:
+            yield batch
+            batch, rows = [], 0
+    if batch:
+        yield batch
+
+
 def collect_parts(line: Line, events: Iterable[PartValues | Samples]) -> Parts:
     """Follows a history's events with the daemon's own tracker."""
     # A whole history is in memory anyway, so no part is given up or forgotten before its end.
     unbounded = {"give_up_after": _LONGER_THAN_ANY_HISTORY, "max_in_flight": sys.maxsize}
     tracker = Tracker(line.model_copy(update={"tracking": line.tracking.model_copy(update=unbounded)}))
-    batches = [tracker.process([event]) for event in events]
+    batches = [tracker.process(batch) for batch in in_batches(events)]
     batches.append(tracker.finish())
     exits = [group for batch in batches for group in batch.exits]
     count = max((int(group.serial.max()) + 1 for group in exits), default=0)

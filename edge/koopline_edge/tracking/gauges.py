@@ -13,6 +13,7 @@ from koopline_edge.tracking.register import NEVER, Register
 
 # Duplicates and corrections are recognised among this many of the latest sets of readings.
 _READINGS_KEPT = 20_000
+_EARLY_PER_STAGE = 10
 # A reading may carry an earlier time than its part's first signals by this much.
 _SLACK = 600 * SECOND
 
@@ -42,7 +43,7 @@ class Gauges:
         register = self._register
         serial = register.find(part)
         if serial is None:
-            self._keep_for_later(part, _Early(stage, time, values))
+            self.keep_for_next_pass(stage, part, time, values)
             return
         if time < register.entered[serial - register.first]:
             begun = (
@@ -76,6 +77,15 @@ class Gauges:
             self.held.add(key)
         if len(self._values) > _READINGS_KEPT + len(self.held):
             self._forget_one()
+
+    def keep_for_next_pass(self, stage: int, part: str, time: int, values: Floats) -> None:
+        waiting = self.unknown.setdefault(part, [])
+        waiting.append(_Early(stage, time, values))
+        if len(waiting) > _EARLY_PER_STAGE * self._stages:
+            del waiting[0]
+            self._output.counts["readings without a part"] += 1
+        if len(self.unknown) > self._most_unknown:
+            self._output.counts["readings without a part"] += len(self.unknown.popitem(last=False)[1])
 
     def claim(self, part: str, serial: int, time: int, arrival: int) -> None:
         """Hands a new part the readings that named it before it came."""
@@ -131,15 +141,6 @@ class Gauges:
         if not np.isnan(replaces).all():
             self._replaced[key] = np.where(changed, known, replaced)
         return np.where(changed, values, np.nan), replaces
-
-    def _keep_for_later(self, part: str, early: _Early) -> None:
-        waiting = self.unknown.setdefault(part, [])
-        waiting.append(early)
-        if len(waiting) > 10 * self._stages:
-            del waiting[0]
-            self._output.counts["readings without a part"] += 1
-        if len(self.unknown) > self._most_unknown:
-            self._output.counts["readings without a part"] += len(self.unknown.popitem(last=False)[1])
 
     def _forget_one(self) -> None:
         while (key := next(iter(self._values))) in self.held:

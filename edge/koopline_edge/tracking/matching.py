@@ -47,10 +47,7 @@ class Matcher(Follower):
         self._exits.insert(place, time)
         self._starts.insert(place, start)
         self._serials.insert(place, serial)
-        if (
-            serial % _FORGET_EVERY == 0
-            or len(self._exits) > 2 * self.floor.ledger.register.remember + _FORGET_EVERY
-        ):
+        if len(self._exits) % _FORGET_EVERY == 0:
             self._forget()
         if self._waiting:
             self.fire(self.floor.time)
@@ -135,9 +132,7 @@ class Matcher(Follower):
         return median(gaps) if gaps else 0
 
     def _forget(self) -> None:
-        kept = np.array(self._serials) >= self.floor.ledger.register.oldest
-        if not kept.all():
-            columns = self._exits, self._starts, self._serials
-            self._exits, self._starts, self._serials = (
-                unpack_column(np.array(column)[kept]) for column in columns
-            )
+        oldest = self.floor.ledger.register.oldest
+        gone = next((place for place, serial in enumerate(self._serials) if serial >= oldest), 0)
+        for column in (self._exits, self._starts, self._serials):
+            del column[:gone]

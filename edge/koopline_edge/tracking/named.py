@@ -17,9 +17,12 @@ from koopline_edge.tracking.register import NEVER
 
 # A message without a time gets a new one each time it is delivered, so a repeat is told by its values.
 _REPEAT_WINDOW = 600 * SECOND
+# The clocks of two stages may differ by this much.
+_CLOCK_TOLERANCE = 60 * SECOND
 
-# A message's signals, whether all of them came, and its readings. None stands for none at all.
-_Message = tuple[Floats | None, bool, Floats | None]
+# An arrival, a time, a stage and a part; then the signals, whether all of them came, and the readings.
+# None stands for no signals or no readings at all.
+Message = tuple[int, int, int, str, Floats | None, bool, Floats | None]
 
 
 class NamedParts:
@@ -33,26 +36,32 @@ class NamedParts:
         self._widths = [len(stage.signals) for stage in line.stages]
         self._missing = [missing_table(line, [*stage.signals, *stage.quality]) for stage in line.stages]
 
-    def take(self, event: PartValues, catch_up: Callable[[int], int]) -> None:
-        """`catch_up` applies all that falls due before an arrival, and says until when nothing more does."""
-        ledger, register = self._ledger, self._ledger.register
-        messages = {stage: self._split(stage, block) for stage, block in event.values.items()}
-        contexts = {stage: self._latest.context(stage) if self._latest.in_use else None for stage in messages}
-        calm_until = NEVER
+    def read(self, event: PartValues) -> list[Message]:
+        contents = {stage: self._split(stage, block) for stage, block in event.values.items()}
         rows = zip(event.arrival.tolist(), event.time.tolist(), event.stage.tolist(), event.part, strict=True)
-        for arrival, time, stage, part in rows:
+        return [row + next(contents[row[2]]) for row in rows]
+
+    def take(self, messages: list[Message], catch_up: Callable[[int], int]) -> None:
+        """`catch_up` applies all that falls due before an arrival, and says until when nothing more does."""
+        ledger, register, latest = self._ledger, self._ledger.register, self._latest
+        contexts = (
+            {stage: latest.context(stage) for stage in {each[2] for each in messages}}
+            if latest.in_use
+            else {}
+        )
+        calm_until = NEVER
+        for arrival, time, stage, part, signals, complete, readings in messages:
             if arrival > calm_until or arrival > ledger.deadlines.next:
                 calm_until = catch_up(arrival)
-            signals, complete, readings = next(messages[stage])
             if signals is not None:
                 self.seen_at[stage] = True
                 serial = register.find(part)
                 if serial is None:
                     serial = ledger.enter(part, time, arrival)
-                elif ledger.next_stage(serial) > stage or time < register.entered[serial - register.first]:
+                elif ledger.next_stage(serial) > stage or register.is_repeat(serial):
                     serial = self._choose_pass(serial, stage, time, arrival, signals)
                 if serial is not None:
-                    ledger.visit(serial, stage, time, arrival, signals, contexts[stage], complete)
+                    ledger.visit(serial, stage, time, arrival, signals, contexts.get(stage), complete)
             if readings is not None:
                 ledger.gauges.read_by_id(stage, part, time, arrival, readings)
 
@@ -62,7 +71,7 @@ class NamedParts:
     def restore(self, state: Plain) -> None:
         self.seen_at, self._sent = state["seen_at"], state["sent"]
 
-    def _split(self, stage: int, block: Floats) -> Iterator[_Message]:
+    def _split(self, stage: int, block: Floats) -> Iterator[tuple[Floats | None, bool, Floats | None]]:
         width = self._widths[stage]
         marked = mark_missing(block, self._missing[stage])
         # Copies, so that the rows which are kept do not hold on to the whole block.
@@ -100,12 +109,21 @@ class NamedParts:
         chosen = None
         for serial in register.passes(newest):
             if ledger.next_stage(serial) <= stage:
-                chosen = serial
+                chosen = chosen if self._has_gone_by(serial, stage, time) else serial
             elif self._is_old_news(serial, stage, time, arrival, signals):
                 return None
             if register.entered[serial - register.first] <= time:
                 break
         return ledger.enter_again(newest, stage, time, arrival) if chosen is None else chosen
+
+    def _has_gone_by(self, serial: int, stage: int, time: int) -> bool:
+        """Whether a pass that skipped this stage was at a later one well before, so that this is its next lap."""
+        visits = self._ledger.visits.get(serial, {})
+        return (
+            stage not in visits
+            and self._ledger.register.is_repeat(serial)
+            and any(later > stage and visit.time < time - _CLOCK_TOLERANCE for later, visit in visits.items())
+        )
 
     def _is_old_news(self, serial: int, stage: int, time: int, arrival: int, signals: Floats) -> bool:
         ledger = self._ledger

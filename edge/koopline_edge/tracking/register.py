@@ -56,6 +56,9 @@ class Register:
         serial = self.newest.get(part, _NOBODY)
         return serial if serial >= 0 and serial >= self.count - self.remember else None
 
+    def is_repeat(self, serial: int) -> bool:
+        return self.earlier[serial - self.first] != _NOBODY
+
     def passes(self, serial: int) -> Iterator[int]:
         """A part, then the earlier passes of its id, newest first."""
         oldest = self.oldest

@@ -7,21 +7,42 @@ from itertools import pairwise
 from math import isfinite
 
 import numpy as np
-from msgspec import Struct, convert, to_builtins
+from msgspec import Struct, convert, structs, to_builtins
 
-from koopline_edge.arrays import Plain
+from koopline_edge.arrays import Bools, Plain
 from koopline_edge.times import SECOND
 from koopline_edge.tracking.deadlines import FOR_EVER
 from koopline_edge.tracking.floor import Cue, Floor, Queue
 from koopline_edge.tracking.latches import Latches
 from koopline_edge.tracking.register import NEVER
 from koopline_edge.tracking.station import Station
-from koopline_edge.tracking.stream import run_starts
+from koopline_edge.tracking.stream import Stream, run_starts
 
 ROW_PAUSE = SECOND // 10
 
 # When the samples were taken, their tags, and the value of the line's part tag.
 _News = tuple[int, list[int], float]
+
+
+def separate_repeats(samples: Stream, is_reading: Bools) -> Stream:
+    """Rows may share a stamp. All but the last are moved back a microsecond or so, to keep their own values."""
+    rows = np.flatnonzero(samples.time == samples.sampled)
+    rows = rows[np.argsort(samples.tag[rows], kind="stable")]
+    starts = run_starts(samples.tag[rows], samples.time[rows])
+    if len(starts) == len(rows):
+        return samples
+    rank = np.arange(len(rows)) - np.repeat(starts, np.diff(starts, append=len(rows)))
+    # A value that is merely delivered again begins no row.
+    is_new = (rank == 0) | (samples.value[rows] != np.roll(samples.value[rows], 1))
+    rows, repeats, rank = rows[is_new], rows[~is_new], rank[is_new]
+    stamps, stamp_of = np.unique(samples.time[rows], return_inverse=True)
+    last_rank = np.zeros(len(stamps), np.int64)
+    np.maximum.at(last_rank, stamp_of, rank * ~is_reading[samples.tag[rows]])
+    time = samples.time.copy()
+    time[rows] -= np.maximum(last_rank[stamp_of] - rank, 0)
+    sampled = np.where(is_reading[samples.tag], samples.sampled + time - samples.time, samples.sampled)
+    order = np.argsort(time, kind="stable")
+    return structs.replace(samples, time=time, sampled=sampled)[order[~np.isin(order, repeats)]]
 
 
 class _State(Struct):
@@ -109,7 +130,9 @@ class Rows(Station):
             if state.in_step:
                 state.tags = set()
         if state.in_step and self._comes_as_tags:
-            state.following.append((serial, time, max(time, self.floor.cut, self.floor.time - 1)))
+            # A message may announce a part before line time gets to it.
+            cut = time if time > self.floor.time else max(self.floor.cut, self.floor.time - 1)
+            state.following.append((serial, time, cut))
             self.wake_at(state.following[0][2])
 
     def snapshot(self) -> Plain:

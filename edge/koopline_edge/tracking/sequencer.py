@@ -68,11 +68,18 @@ class Sequencer:
         self.due = min(self.due, int(stream.arrival[0]) + self._wait)
 
     def release(self, arrival: int) -> Release | None:
-        """What has waited long enough before `arrival`."""
+        """What has waited long enough before `arrival`. There may be more, until `due` has passed it."""
         self._admit_inbox()
-        if self._held and arrival > self._frozen_until:
+        # All that came before a judgement is played out first, as the judgement may shift the clock.
+        if (
+            self._held
+            and arrival > self._frozen_until
+            and not (self._arrivals[:1] < self._frozen_until).any()
+        ):
             self._judge_held()
-        steps = int(np.searchsorted(self._arrivals, arrival))
+        steps = int(
+            np.searchsorted(self._arrivals, min(arrival, self._frozen_until) if self._held else arrival)
+        )
         levels, arrivals = self._levels[:steps].tolist(), self._arrivals[:steps].tolist()
         self._levels, self._arrivals = self._levels[steps:], self._arrivals[steps:]
         self.due = min([self._frozen_until if self._held else FOR_EVER, *self._arrivals[:1].tolist()])
@@ -101,7 +108,7 @@ class Sequencer:
 
     def release_all(self, arrival: int) -> Release:
         self._admit_inbox()
-        if self._held:
+        while self._held:
             self._judge_held()
         self._levels = self._arrivals = EMPTY.time
         return self._end(arrival)
@@ -145,18 +152,17 @@ class Sequencer:
         self.due = NEVER
 
     def _admit_inbox(self) -> None:
+        """Up to the end of the first hold, after which nothing can be placed until that has been judged."""
         stream, self._inbox = join(self._inbox), []
-        while len(stream):
-            if not self._held:
-                stream = stream[self._admit_those_that_fit(stream) :]
-                if not len(stream):
-                    return
-                self._freeze(int(stream.arrival[0]), int(stream.arrival[0]) + self._wait)
-            within = int(np.searchsorted(stream.arrival, self._frozen_until, "right"))
-            self._held.append(stream[:within])
-            stream = stream[within:]
+        if len(stream) and not self._held:
+            stream = stream[self._admit_those_that_fit(stream) :]
             if len(stream):
-                self._judge_held()
+                self._freeze(int(stream.arrival[0]), int(stream.arrival[0]) + self._wait)
+        within = int(np.searchsorted(stream.arrival, self._frozen_until, "right"))
+        if within:
+            self._held.append(stream[:within])
+        if within < len(stream):
+            self._inbox.append(stream[within:])
 
     def _admit_those_that_fit(self, stamped: Stream) -> int:
         placed = stamped.shifted(self.clocks.shifts[stamped.tag])
@@ -177,10 +183,10 @@ class Sequencer:
 
     def _judge_held(self) -> None:
         held, self._held = join(self._held), []
-        watermark = int(self._levels[self._arrivals < self._frozen_until].max(initial=self._watermark))
         lag = self._pace.lag if self._pace.is_steady else None
-        placed = self.clocks.judge(held, self._newest, watermark, lag)
+        placed = self.clocks.judge(held, self._newest, self._watermark, lag)
         self._admit(placed, self._survey(placed))
+        self._admit_inbox()
 
     def _survey(self, stream: Stream) -> _Survey:
         news = self.clocks.is_news(stream)

@@ -11,8 +11,8 @@ from koopline_edge.tracking.latest import context_tags, to_context
 from koopline_edge.tracking.register import NEVER
 from koopline_edge.tracking.series import Series
 
-# A message may report a part's start a little after line time has passed it.
-_HISTORY_MARGIN = 60 * SECOND
+# A message may report that a part left the stage before this long after line time has passed that moment.
+LATEST_REPORT = 60 * SECOND
 
 
 class Station(Follower):
@@ -91,7 +91,7 @@ class Station(Follower):
                 vector[:] = row
             self._windows, self._vectors = [], []
         if self._aggregates:
-            needed_from = min(self.earliest_start, self.floor.time) - _HISTORY_MARGIN
+            needed_from = min(self.earliest_start, self.floor.time) - 2 * LATEST_REPORT
             for _, _, series in self._aggregates:
                 series.forget_before(needed_from)
 

@@ -8,6 +8,9 @@ from msgspec import Struct, structs
 from koopline_edge.arrays import Bools, Floats, Ints, Plain, Times
 from koopline_edge.tracking.register import NEVER
 
+# No source's stamp is this late, so an initial value with it takes its place behind all that has arrived.
+NO_STAMP = 2**61
+
 
 class Stream(Struct, frozen=True):
     arrival: Times

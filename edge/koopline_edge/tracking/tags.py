@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from koopline_edge.arrays import Floats, Plain, Times
+from koopline_edge.arrays import Floats, Plain
 from koopline_edge.config.line import Line
 from koopline_edge.events import Labels
 from koopline_edge.times import micros
@@ -18,12 +18,14 @@ from koopline_edge.tracking.flow import Conveyor, Slicer
 from koopline_edge.tracking.latches import Latches
 from koopline_edge.tracking.ledger import Ledger
 from koopline_edge.tracking.matching import Matcher
+from koopline_edge.tracking.named import Message
+from koopline_edge.tracking.named_readings import NamedReadings
 from koopline_edge.tracking.output import Output
 from koopline_edge.tracking.register import NEVER
-from koopline_edge.tracking.rows import ROW_PAUSE, Rows
+from koopline_edge.tracking.rows import ROW_PAUSE, Rows, separate_repeats
 from koopline_edge.tracking.sequencer import Release, Sequencer
-from koopline_edge.tracking.station import Station
-from koopline_edge.tracking.stream import Stream
+from koopline_edge.tracking.station import LATEST_REPORT, Station
+from koopline_edge.tracking.stream import NO_STAMP, Stream
 from koopline_edge.tracking.triggered import Triggered
 
 
@@ -51,9 +53,9 @@ class _RunSwitch(Follower):
 
 class TagTracking:
     def __init__(self, line: Line, ledger: Ledger, output: Output, labels: Labels, named: list[bool]) -> None:
-        # Past the line's tags come one that never has a value, and one for the times of messages.
-        self._message_tag = len(line.tags) + 1
-        is_reading = np.zeros(self._message_tag + 1, bool)
+        # Past the line's tags come one that never has a value, one for messages and one for their readings.
+        self._message_tag, reading_tag = len(line.tags) + 1, len(line.tags) + 2
+        is_reading = np.zeros(reading_tag + 1, bool)
         is_reading[[line.tags[name] for name in line.quality]] = True
         first_track = line.stages[0].track
         grain = micros(first_track.every) if first_track and first_track.every else 1
@@ -67,7 +69,15 @@ class TagTracking:
         for stage in range(len(line.stages)):
             self._by_stage.append(self._make_stations(stage, named))
         self._stations = [station for stations in self._by_stage for station in stations]
-        self._followers = [_RunSwitch(floor, self._stations), *self._stations, *self._matchers]
+        first_machines = [station for station in self._by_stage[0] if isinstance(station, Triggered)]
+        self._named_readings = NamedReadings(floor, reading_tag, first_machines)
+        self._has_tracks = any(stage.track for stage in line.stages)
+        self._followers = [
+            _RunSwitch(floor, self._stations),
+            *self._stations,
+            *self._matchers,
+            self._named_readings,
+        ]
         for number, follower in enumerate(self._followers):
             follower.number = number
         ledger.on_exit = self._part_left
@@ -87,15 +97,30 @@ class TagTracking:
                     if ledger.next_stage(serial) == stage + 1:
                         self._send_on(stage, serial, time)
 
-    def hear_messages(self, arrival: Times, time: Times) -> None:
-        """Messages move line time too, since the tags may be silent."""
-        if len(time):
-            self.sequencer.add(
-                Stream(arrival, time, time, np.full(len(time), self._message_tag), np.zeros(len(time)))
-            )
+    def hear_messages(self, messages: list[Message]) -> list[Message]:
+        """Takes over the readings that must wait behind the tags, and returns the other messages.
+
+        Parts that enter the line move line time too, since the tags may be silent.
+        """
+        others, readings, samples = [], [], []
+        for message in messages:
+            arrival, time, stage, part, signals, _, values = message
+            if signals is None and values is not None and self._has_tracks:
+                readings.append((stage, part, time, values))
+                samples.append((arrival, NO_STAMP, NEVER, self._named_readings.tag))
+                continue
+            others.append(message)
+            if stage == 0 and signals is not None:
+                samples.append((arrival, time, time, self._message_tag))
+        if samples:
+            arrivals, times, sampled, tags = np.array(samples, np.int64).T
+            tickets = np.zeros(len(tags))
+            tickets[tags == self._named_readings.tag] = self._named_readings.hold(readings)
+            self.sequencer.add(Stream(arrivals, times, sampled, tags, tickets))
+        return others
 
     def catch_up(self, arrival: int) -> None:
-        if arrival > self.sequencer.due:
+        while arrival > self.sequencer.due:
             self._play(self.sequencer.release(arrival))
 
     def tick(self, arrival: int) -> None:
@@ -157,7 +182,7 @@ class TagTracking:
 
     def _send_on(self, stage: int, serial: int, time: int) -> None:
         if stage + 1 < len(self.queues):
-            self.queues[stage + 1].add(serial, time)
+            self.queues[stage + 1].add(serial, max(time, self._floor.time - LATEST_REPORT))
             for station in self._by_stage[stage + 1]:
                 station.approach(serial, time)
 
@@ -167,7 +192,9 @@ class TagTracking:
         floor, samples, level = self._floor, release.samples, release.levels[-1]
         if floor.began == FOR_EVER:
             floor.began = int(samples.time[floor.clocks.is_news(samples)].min(initial=FOR_EVER))
-        self._latches.load(samples)
+        self._latches.load(
+            samples if self._has_tracks else separate_repeats(samples, floor.clocks.is_reading)
+        )
         cues = [
             (time, each.number, news) for each in self._followers for time, news in each.cues(self._latches)
         ]

@@ -16,12 +16,10 @@ from koopline_edge.tracking.missing import mark_missing, missing_table
 from koopline_edge.tracking.named import NamedParts
 from koopline_edge.tracking.output import Output
 from koopline_edge.tracking.register import NEVER
-from koopline_edge.tracking.stream import Stream
+from koopline_edge.tracking.stream import NO_STAMP, Stream
 from koopline_edge.tracking.tags import TagTracking
 
 _SPARE_LABELS = 5000
-# No source's stamp is this late, so a value with it takes effect as it arrives.
-_NO_STAMP = FOR_EVER // 2
 
 
 class Tracker:
@@ -55,6 +53,8 @@ class Tracker:
                     self._take_source_state(event)
                 elif self._tags:
                     self._tags.tick(event.arrival)
+        if self._tags:
+            self._tags.catch_up(self._clock)
         return self._take()
 
     def command(self, command: Command) -> Tracked:
@@ -132,11 +132,10 @@ class Tracker:
         if not event.part:
             return
         self._labels.update(event.labels)
-        if self._tags and 0 in event.values:
-            sent = ~np.isnan(event.values[0][:, : len(self._line.stages[0].signals)]).all(axis=1)
-            entering = np.flatnonzero(event.stage == 0)[sent]
-            self._tags.hear_messages(event.arrival[entering], event.time[entering])
-        self._named.take(event, self._catch_up)
+        messages = self._named.read(event)
+        if self._tags:
+            messages = self._tags.hear_messages(messages)
+        self._named.take(messages, self._catch_up)
         self._clock = int(event.arrival[-1])
 
     def _take_samples(self, event: Samples) -> None:
@@ -158,11 +157,9 @@ class Tracker:
             stream = stream[first:]
             if len(stream):
                 self._start_tags().take_over(self._latest.values)
-        if self._tags:
-            if len(stream):
-                self._latest.update(stream.tag, stream.value, event.initial)
-                self._tags.sequencer.add(stream)
-            self._tags.catch_up(self._clock)
+        if self._tags and len(stream):
+            self._latest.update(stream.tag, stream.value, event.initial)
+            self._tags.sequencer.add(stream)
 
     def _take_source_state(self, event: SourceState) -> None:
         tags: Ints = np.array(event.tags, np.int64)
@@ -176,9 +173,7 @@ class Tracker:
 
     def _assume(self, tags: Ints, values: Floats) -> None:
         if self._tags and len(tags):
-            arrival, time, sampled = (
-                np.full(len(tags), moment) for moment in (self._clock, _NO_STAMP, NEVER)
-            )
+            arrival, time, sampled = (np.full(len(tags), moment) for moment in (self._clock, NO_STAMP, NEVER))
             self._tags.sequencer.add(Stream(arrival, time, sampled, tags, values))
 
     def _restart(self, arrival: int) -> None:

@@ -68,13 +68,14 @@ class Triggered(Station):
 
     @property
     def earliest_start(self) -> int:
-        state = self._state
-        if self._holds_several:
-            return super().earliest_start
-        return min(state.since, state.last_exit) if state.inside else state.last_exit
+        return super().earliest_start if self._holds_several else self._state.last_exit
 
     def occupied_since(self) -> int:
         return self._state.since if self._state.inside else FOR_EVER
+
+    def has_held(self, part: str, time: int) -> bool:
+        """Whether a part is in the machine, and already was at a line time."""
+        return self._state.part == part and self.occupied_since() <= time
 
     def cues(self, latches: Latches) -> list[Cue]:
         samples, rows = latches.samples, latches.changes(self._heard_tags)
@@ -154,7 +155,7 @@ class Triggered(Station):
 
     def _leave(self, time: int, cut: int, sampled: int, *, missed: bool = False) -> None:
         state = self._state
-        start = state.since if self._has_id and state.since < cut else state.last_exit
+        start = max(state.since, state.last_exit) if state.since < cut else state.last_exit
         left = time if sampled == NEVER else min(time, sampled + time - cut)
         state.inside, state.last_exit, state.last_serial = False, time, None
         if self.takes_from_queue:
