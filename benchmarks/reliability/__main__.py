@@ -19,7 +19,9 @@ def disrupt(folder: Path, model: Path, parts: int, disruptions: int, seed: int) 
     print(f"{parts:,} parts through {dict(outcome.disruptions)}")
     print(f"  estimates {outcome.estimates:,}, of which sent again unchanged {outcome.sent_again:,}")
     print(f"  missing {outcome.missing}, with two different contents {outcome.conflicting}; target 0 and 0")
-    print(f"  setpoints {outcome.setpoints:,}, of which arrived expired {outcome.expired_setpoints}; target 0")
+    print(
+        f"  setpoints {outcome.setpoints:,}, of which arrived expired {outcome.expired_setpoints}; target 0"
+    )
     return not (outcome.missing or outcome.conflicting or outcome.expired_setpoints)
 
 
@@ -30,7 +32,9 @@ def fuzz(folder: Path, seconds: int) -> bool:
         command = [sys.executable, "-m", "benchmarks.reliability.fuzz", name, folder / name, str(seconds)]
         run = subprocess.run(command, capture_output=True, text=True, errors="replace")
         sound &= run.returncode == 0
-        print(f"{name}: " + (run.stdout + run.stderr[-2000:] if run.returncode else run.stderr.splitlines()[-1]))
+        print(
+            f"{name}: " + (run.stdout + run.stderr[-2000:] if run.returncode else run.stderr.splitlines()[-1])
+        )
     return sound
 
 

@@ -14,6 +14,12 @@ with atheris.instrument_imports(include=["koopline_edge", "koopline_trainer"]):
     parse, examples = PARSERS[name](folder)
 for number, example in enumerate(examples):
     (corpus / str(number)).write_bytes(example)
-options = [f"-max_total_time={seconds}", "-timeout=20", "-seed=1", "-rss_limit_mb=4000", f"-artifact_prefix={folder}/"]
+options = [
+    f"-max_total_time={seconds}",
+    "-timeout=20",
+    "-seed=1",
+    "-rss_limit_mb=4000",
+    f"-artifact_prefix={folder}/",
+]
 atheris.Setup([sys.argv[0], str(corpus), *options], parse)
 atheris.Fuzz()

@@ -83,13 +83,23 @@ def _through_tracking(folder, topic, line_text):
 
 
 def stage_messages(folder):
-    by_part = b'{"part": "A", "time": "2027-01-02T10:00:00Z", "values": {"Force": 1, "Recipe": "r", "Width": 2}}'
-    by_tags = b'[{"time": 1798884000, "values": {"Id": "A", "Count": 1, "Heat": 1}}, {"values": {"Count": 2}}]'
-    return _through_tracking(folder, "koopline/l/in/press", TRACKED_LINE), [by_part, by_tags, by_part + b"\n" + by_tags]
+    by_part = (
+        b'{"part": "A", "time": "2027-01-02T10:00:00Z", "values": {"Force": 1, "Recipe": "r", "Width": 2}}'
+    )
+    by_tags = (
+        b'[{"time": 1798884000, "values": {"Id": "A", "Count": 1, "Heat": 1}}, {"values": {"Count": 2}}]'
+    )
+    return _through_tracking(folder, "koopline/l/in/press", TRACKED_LINE), [
+        by_part,
+        by_tags,
+        by_part + b"\n" + by_tags,
+    ]
 
 
 def tag_messages(folder):
-    return _through_tracking(folder, "plant/press", LINE), [b'{"heat": 3, "data": {"zones": [{}, {"force": "5"}]}}']
+    return _through_tracking(folder, "plant/press", LINE), [
+        b'{"heat": 3, "data": {"zones": [{}, {"force": "5"}]}}'
+    ]
 
 
 def mqtt_packets(folder):
@@ -113,8 +123,13 @@ def bundle(folder):
 
     def parse(data):
         # A checksum would stop nearly every change to the zip, so the bytes also stand in for what is inside it.
-        manifest = json.loads(model.manifest) | {"sha256": {"sections/usual.msgpack": sha256(data).hexdigest()}}
-        inside = {"manifest.json": data if data[:1] == b"{" else json.dumps(manifest), "sections/usual.msgpack": data}
+        manifest = json.loads(model.manifest) | {
+            "sha256": {"sections/usual.msgpack": sha256(data).hexdigest()}
+        }
+        inside = {
+            "manifest.json": data if data[:1] == b"{" else json.dumps(manifest),
+            "sections/usual.msgpack": data,
+        }
         packed = io.BytesIO()
         with zipfile.ZipFile(packed, "w") as archive:
             for name, content in inside.items():

@@ -29,7 +29,9 @@ def soak(folder: Path, model: Path, parts: int) -> bool:
     middle, last = samples[len(samples) // 2], samples[-1]
     print(f"scored {status['scored']:,}, jobs {status['jobs']}, failed batches {status['failed_batches']}")
     growth = ", ".join(f"{end / half:.3f}" for half, end in zip(middle, last, strict=True))
-    print(f"growth over the second half: {growth}; target at most {MOST_GROWTH}, and disk under {DISK_CAP / 1e6:.0f} MB")
+    print(
+        f"growth over the second half: {growth}; target at most {MOST_GROWTH}, and disk under {DISK_CAP / 1e6:.0f} MB"
+    )
     is_flat = all(end <= MOST_GROWTH * half for half, end in zip(middle, last, strict=True))
     return is_flat and last[2] < DISK_CAP / 1e6 and not status["failed_batches"]
 
@@ -37,7 +39,9 @@ def soak(folder: Path, model: Path, parts: int) -> bool:
 async def _play(daemon: DaemonProcess, port: int, parts: int) -> list[tuple[float, int, float]]:
     process, load = psutil.Process(daemon.process.pid), Load(port, f"koopline/{LINE}/")
     await load.connect()
-    faults = [Fault("PolymerViscosity", "step", first, 7, end=first + 300) for first in range(0, parts, BLOCK)]
+    faults = [
+        Fault("PolymerViscosity", "step", first, 7, end=first + 300) for first in range(0, parts, BLOCK)
+    ]
     simulation, samples = Simulation(demo_line(), 1, faults=faults), []
     print(f"{'parts':>10}{'memory MB':>11}{'descriptors':>13}{'disk MB':>9}")
     for made in range(BLOCK, parts + 1, BLOCK):
