@@ -20,7 +20,7 @@ from koopline_trainer.sdk.candidates import Examples
 from koopline_trainer.sdk.export import check_parity, eigenvalues, export_graphs
 from koopline_trainer.sdk.memory import fit_memory
 from koopline_trainer.sdk.part_features import feature_chunks, part_features
-from koopline_trainer.sdk.settings import DESIGNS, Validation, Variant
+from koopline_trainer.sdk.settings import Design, Validation, Variant, design_of
 from koopline_trainer.sdk.usual_fit import fit_usual
 from koopline_trainer.sdk.validation import Trial, choose_latent_size, elbow, fit_and_validate, split_examples
 
@@ -83,15 +83,13 @@ def fit(parts: Parts, options: Options, progress: Progress | None = None) -> Tra
     _check_readings(parts)
     cleaned = clean(parts, options.cleaning)
     parts, notes, line = cleaned.parts, cleaned.notes, parts.line
-    design, forward, seed = DESIGNS[options.variant], options.validation == "forward", options.seed
-    design = replace(
-        design, latent=options.latent or design.latent, steps=max(20, round(design.steps * options.effort))
-    )
+    forward, seed = options.validation == "forward", options.seed
+    rows = _example_rows(parts.readings, seed)
+    design = _sized_design(options, len(rows))
 
     sections: dict[str, Plain] = {"usual": fit_usual(parts)}
     sections["features"] = fit_memory(parts, sections["usual"], search_delays=design.blended)
     model = SignalModel(line, sections)
-    rows = _example_rows(parts.readings, seed)
     examples = Examples(rows, part_features(model, parts, rows), parts.readings[rows])
     folds = 1 if not design.blended else 4 if options.effort >= 0.5 else 2
     splits = split_examples(len(rows), options.validation, folds, seed)
@@ -127,6 +125,15 @@ def fit(parts: Parts, options: Options, progress: Progress | None = None) -> Tra
         Network(bundle, "cpu"), blend, examples.take(slice(None, None, len(rows) // 1000 + 1)).features
     )
     return Trained(bundle, parts, _estimate_held_out(model, parts, trials), notes)
+
+
+def _sized_design(options: Options, examples: int) -> Design:
+    design = design_of(options.variant, options.validation)
+    # More examples repay longer training, up to twice as long.
+    length = options.effort * min(max(examples / 15_000, 1), 2)
+    return replace(
+        design, latent=options.latent or design.latent, steps=max(20, round(design.steps * length))
+    )
 
 
 def _check_readings(parts: Parts) -> None:

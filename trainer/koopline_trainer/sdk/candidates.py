@@ -16,6 +16,8 @@ from koopline_trainer.sdk.settings import Design
 
 # A candidate's level is its mean residual, weighted to forget over this share of the index's readings.
 _LEVEL_MEMORIES = (np.inf, 0.2, 0.05)
+# How far an estimate may go beyond the readings of the history, as a share of their range.
+_REACH = 1.0
 _CHUNK = 4096
 # Candidates are a constant, a linear path without and with memory, and then one for each recipe.
 FIRST_NETWORK = 3
@@ -48,6 +50,8 @@ class Candidates:
         self.line, self.design = model.line, design
         self.scalers = [Scaler.fit(model, stage, own) for stage, own in enumerate(examples.features)]
         readings = np.ma.masked_invalid(np.clip(examples.readings, *trusted_range(examples.readings)))
+        # No estimate leaves this range, whatever the signals do together.
+        self.low, self.high = trusted_range(examples.readings, _REACH)
         self.is_read = readings.count(axis=0) > 0
         self.centre: Floats = readings.mean(axis=0).filled(0.0)
         # Zero for an index that never varied, whose estimate is then its constant.
@@ -57,7 +61,7 @@ class Candidates:
         self.network = fit_koopman(
             design,
             inputs,
-            [(scaler.view == 0) & (scaler.gain > 0) for scaler in self.scalers],
+            self.scalers,
             [targets[:, own] for own in self.line.quality_columns],
             seed,
             advance,
@@ -135,4 +139,4 @@ class Blend:
         estimates: Floats = (
             np.einsum("crq,cq->rq", self.candidates.predict(features), self.shares) + self.level
         )
-        return estimates
+        return np.clip(estimates, self.candidates.low, self.candidates.high)

@@ -105,8 +105,9 @@ def _export_stage(blend: Blend, number: int) -> bytes:
             graph.add("Gather", latent, np.arange(width - carried, width)[indices], axis=1),
         )
         scaled = graph.add("Mul", standard, candidates.scale[indices])
+        quality = graph.add("Add", scaled, (candidates.centre + blend.level)[indices])
         outputs["quality"] = (
-            graph.add("Add", scaled, (candidates.centre + blend.level)[indices]),
+            graph.clamp(quality, candidates.low[indices], candidates.high[indices]),
             len(weight.T),
         )
     widths = {"features": max(len(scaler.low), 1), **({"upstream": width} if number else {})}
@@ -118,7 +119,7 @@ def _prepare(graph: "_Graph", scaler: Scaler) -> str:
     if not len(scaler.low):
         return "features"
     known = graph.add("Where", graph.add("IsNaN", "features"), scaler.centre[: len(scaler.low)], "features")
-    values = graph.add("Min", graph.add("Max", known, scaler.low), scaler.high)
+    values = graph.clamp(known, scaler.low, scaler.high)
     if len(scaler.flag_feature):
         flags = graph.add(
             "Equal", graph.add("Gather", "features", scaler.flag_feature, axis=1), scaler.flag_value
@@ -148,6 +149,9 @@ class _Graph:
     def linear(self, values: str, weight: Floats, bias: Floats) -> str:
         # A stage without signals has one input column, which must count for nothing.
         return self.add("Gemm", values, weight if len(weight) else np.zeros((1, len(bias))), bias)
+
+    def clamp(self, values: str, low: Floats, high: Floats) -> str:
+        return self.add("Min", self.add("Max", values, low), high)
 
     def silu(self, values: str) -> str:
         return self.add("Mul", values, self.add("Sigmoid", values))

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss, mse_loss
 
-from koopline_edge.arrays import Bools, Floats
+from koopline_edge.arrays import Floats
+from koopline_trainer.sdk.inputs import Scaler
 from koopline_trainer.sdk.koopman import Gaussian, Koopman, Widths
 from koopline_trainer.sdk.settings import Design
 
@@ -16,6 +17,7 @@ Phase = Literal["autoencoders", "heads", "tuning"]
 # Step 1 is the first two phases, and step 2 the last.
 _SHARES: dict[Phase, float] = {"autoencoders": 0.05, "heads": 0.05, "tuning": 0.9}
 _WARM_UP = 0.1
+_LONGEST_GRADIENT = 1.0
 # How far apart the two parts of a pair typically are, as a share of the history.
 _PAIR_DISTANCE = 0.02
 
@@ -23,17 +25,15 @@ _PAIR_DISTANCE = 0.02
 def fit_koopman(
     design: Design,
     inputs: Sequence[Floats],
-    present: Sequence[Bools],
+    scalers: Sequence[Scaler],
     targets: Sequence[Floats],
     seed: int,
     advance: Callable[[], None],
 ) -> Koopman:
-    """Fits to standardised inputs and targets by stage, in time order. A missing target is NaN.
-
-    `present` marks the inputs that describe the part itself. They are what a member without memory sees, and what
-    every decoder reconstructs.
-    """
-    trainer = _Trainer(design, inputs, present, targets, seed)
+    """Fits to standardised inputs and targets by stage, in time order. A missing target is NaN."""
+    # The products are too small to gain from threads, and with one a seed gives the same model on any machine size.
+    torch.set_num_threads(1)
+    trainer = _Trainer(design, inputs, scalers, targets, seed)
     for phase, share in _SHARES.items():
         for _ in trainer.run(phase, round(share * design.steps)):
             advance()
@@ -45,12 +45,14 @@ class _Trainer:
         self,
         design: Design,
         inputs: Sequence[Floats],
-        present: Sequence[Bools],
+        scalers: Sequence[Scaler],
         targets: Sequence[Floats],
         seed: int,
     ) -> None:
         self.design = design
         self.random = torch.Generator().manual_seed(seed)
+        # The decoders reconstruct the part's own values.
+        present = [scaler.sees("own") for scaler in scalers]
         widths = [
             Widths(len(own), int(own.sum()), quality.shape[1])
             for own, quality in zip(present, targets, strict=True)
@@ -60,21 +62,24 @@ class _Trainer:
         self.signals = [own[:, mask] for own, mask in zip(self.inputs, present, strict=True)]
         readings = torch.cat([torch.as_tensor(own, dtype=torch.float32) for own in targets], dim=1)
         self.is_read, self.readings = readings.isfinite().float(), readings.nan_to_num()
-        # Every index counts alike, however seldom it is read.
-        self.importance = (
-            len(readings) / self.is_read.sum(dim=0).clamp(min=0.02 * len(readings)) / readings.shape[1]
+        # Every index counts alike, so a part with a reading of a seldom read index is drawn more often.
+        chance = (self.is_read / self.is_read.sum(dim=0).clamp(min=1)).sum(dim=1).double().cumsum(dim=0)
+        self.lots = torch.searchsorted(
+            chance, torch.linspace(0, chance[-1], 8 * len(chance) + 2)[1:-1].double()
         )
+        self.importance = 1 / self.is_read[self.lots].mean(dim=0).clamp(min=0.01) / readings.shape[1]
         members = [recipe for recipe in design.recipes for _ in range(design.copies)]
-        settings = torch.tensor([[m.memory, m.input_noise, m.sparsity, m.drift] for m in members])
-        memory, self.input_noise, self.sparsity, self.drift = settings.T[:, :, None, None]
+        settings = torch.tensor([[m.input_noise, m.sparsity, m.drift] for m in members])
+        self.input_noise, self.sparsity, self.drift = settings.T[:, :, None, None]
         self.visible = [
-            torch.maximum(memory, torch.as_tensor(mask)[:, None]) * own.any(dim=0)[:, None]
-            for own, mask in zip(self.inputs, present, strict=True)
+            torch.stack([torch.as_tensor(scaler.sees(member.views)) for member in members])[:, :, None]
+            for scaler in scalers
         ]
         self._prune(0.0)
 
     def run(self, phase: Phase, steps: int) -> Iterator[None]:
         named = dict(self.network.named_parameters())
+        parameters = list(named.values())
         weights = [named.pop(name) for name in list(named) if name.endswith("weight")]
         groups = [{"params": weights}, {"params": list(named.values()), "weight_decay": 0.0}]
         optimiser = torch.optim.AdamW(
@@ -82,7 +87,7 @@ class _Trainer:
         )
         peak = self.design.tuning_rate if phase == "tuning" else self.design.pretraining_rate
         for step in range(steps):
-            rate = peak * min(1, (step + 1) / (_WARM_UP * steps), self._cooling(step / steps))
+            rate = peak * min(1, (step + 1) / (_WARM_UP * steps), (1 - step / steps) / self.design.cooling)
             for group in optimiser.param_groups:
                 group["lr"] = rate
             loss = self._loss(phase, self._draw_rows())
@@ -90,21 +95,19 @@ class _Trainer:
             if loss.requires_grad:
                 optimiser.zero_grad()
                 torch.autograd.backward(loss)
+                torch.nn.utils.clip_grad_norm_(parameters, _LONGEST_GRADIENT, foreach=True)
                 optimiser.step()
             self._prune(rate if phase == "tuning" else 0.0)
             yield
 
-    def _cooling(self, done: float) -> float:
-        return (1 - done) / (1 - _WARM_UP if self.design.blended else _WARM_UP)
-
     def _draw_rows(self) -> Tensor:
         """Each member's batch. Where drift is forgiven, the second half are neighbours in time of the first."""
-        count, half = len(self.readings), self.design.batch // 2
+        count, half = len(self.lots), self.design.batch // 2
         first, second = torch.randint(count, (2, self.network.members, half), generator=self.random)
-        offsets = torch.randn(first.shape, generator=self.random) * max(_PAIR_DISTANCE * count, 5)
+        offsets = torch.randn(first.shape, generator=self.random) * _PAIR_DISTANCE * count
         near = (first + offsets.round().long()).abs()
-        near = (count - 1 - (count - 1 - near).abs()).clamp(min=0)
-        return torch.cat([first, torch.where(self.drift[:, 0] > 0, near, second)], dim=1)
+        near = count - 1 - (count - 1 - near).abs()
+        return self.lots[torch.cat([first, torch.where(self.drift[:, 0] > 0, near, second)], dim=1)]
 
     def _noise(self, like: Tensor) -> Tensor:
         """Members share one draw, as they see different rows."""

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from koopline_edge.arrays import Floats, Ints
+from koopline_edge.arrays import Bools, Floats, Ints
 from koopline_edge.estimation.features import SignalModel
 from koopline_trainer.ranges import trusted_range
+from koopline_trainer.sdk.settings import Views
 from koopline_trainer.sdk.usual_fit import MARGIN
 
 
@@ -25,6 +26,8 @@ class Scaler:
     gain: Floats
     signal: Ints
     view: Ints
+    # The number of views that are averages.
+    averages: int
 
     @classmethod
     def fit(cls, model: SignalModel, stage: int, features: Floats) -> "Scaler":
@@ -44,6 +47,10 @@ class Scaler:
         scale = np.tile(spread[:signals], views)
         own = model.line.signal_columns[stage]
         usable = np.tile(~model.usual.categorical[own], views) & (scale > 0) & (high > low)
+        # A signal without a dead time only repeats itself in the delayed view.
+        usable[(1 + len(model.spans)) * signals :] &= np.tile(
+            model.delay[own] > 0, views - 1 - len(model.spans)
+        )
         gain = np.concatenate([usable / np.where(usable, scale, 1), 2.0 * (spread[flat.shape[1] :] > 0)])
         signal = own.start + np.concatenate([np.tile(np.arange(signals), views), flag_feature])
         view = np.concatenate([np.repeat(np.arange(views), signals), np.zeros(len(flags), int)])
@@ -56,7 +63,14 @@ class Scaler:
             gain.astype(np.float32),
             signal,
             view,
+            len(model.spans),
         )
+
+    def sees(self, views: Views) -> Bools:
+        """The inputs among those views that ever varied."""
+        first, last = {"own": (0, 0), "all": (0, self.averages + 1), "slow": (2, self.averages)}[views]
+        seen: Bools = (self.gain > 0) & (self.view >= first) & (self.view <= last)
+        return seen
 
     def __call__(self, features: Floats) -> Floats:
         flat = features.reshape(len(features), len(self.low))

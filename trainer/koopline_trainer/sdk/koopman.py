@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu
+from torch.nn.functional import logsigmoid, silu
 
 from koopline_trainer.sdk.settings import Design
 
@@ -66,9 +66,12 @@ class Stage(nn.Module):
         self.head_output = Layer(members, hidden, widths.quality, 0.3, random)
 
     def encode(self, inputs: Tensor) -> tuple[Tensor, Gaussian]:
-        """The encoder's hidden layer, and the stage's own latent state (Eq. 6 and 15)."""
+        """The encoder's hidden layer, and the stage's own latent state (Eq. 6 and 15).
+
+        No deviation exceeds the prior's. Unbounded, one odd part can overflow the loss and wreck a member.
+        """
         hidden = silu(self.encoder(inputs))
-        return hidden, Gaussian(self.to_mean(hidden), self.to_log_deviation(hidden))
+        return hidden, Gaussian(self.to_mean(hidden), logsigmoid(self.to_log_deviation(hidden)))
 
     def decode(self, latent: Tensor) -> Tensor:
         """Eq. 7."""
@@ -76,14 +79,14 @@ class Stage(nn.Module):
         return signals
 
     def propagate(self, hidden: Tensor, own: Gaussian, upstream: Gaussian | None) -> Gaussian:
-        """Eq. 10, 16 and 17. The deviation's eigenvalues are bounded, since it is exponentiated."""
+        """Eq. 10, 16 and 17. The deviation's eigenvalues lie between 0 and 1, which keeps that bound."""
         if upstream is None:
             return own
         if self.design.dense_transition:
             return Gaussian(own.mean + upstream.mean @ self.dense_transition, own.log_deviation)
         return Gaussian(
             own.mean + self.mean_eigenvalues(hidden) * upstream.mean,
-            own.log_deviation + self.deviation_eigenvalues(hidden).tanh() * upstream.log_deviation,
+            own.log_deviation + self.deviation_eigenvalues(hidden).sigmoid() * upstream.log_deviation,
         )
 
     def predict(self, latent: Tensor) -> Tensor:

@@ -1,21 +1,26 @@
 """Decides what the features remember: the spans of the averages, each signal's dead time, and what is a break."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.fft import irfft, next_fast_len, rfft
 
-from koopline_edge.arrays import Floats, Plain
+from koopline_edge.arrays import Floats, Ints, Plain
 from koopline_edge.estimation.features import SignalModel
 from koopline_trainer.parts import Parts
 from koopline_trainer.ranges import trusted_range
 from koopline_trainer.sdk.linear import fit_slopes
 from koopline_trainer.sdk.part_features import part_features
 
-SPANS = (4, 16, 64)
+SPANS = (4, 16, 64, 256)
+# An average is used only if the history is this many times its span: a longer one is just a clock.
+_SPANS_IN_HISTORY = 20
+# A pause is a break if it is this many cycles long, and far longer than the line's frequent pauses.
+_BREAK_CYCLES = 64
 MAX_DELAY = 600
 _MOST_ROWS = 30_000
 _FEWEST_READINGS = 40
-# In standard errors. Chance passes this in about one of a hundred signals and indices.
-_SIGNIFICANT = 4.5
+# In standard errors, in both halves of the history. Chance passes this for under 1% of signals and indices.
+_SIGNIFICANT = 3.0
 # The views tried with a delay: the value itself and the two shortest averages.
 _DELAYED_VIEWS = 3
 _NEVER = 2**62
@@ -24,7 +29,7 @@ _NEVER = 2**62
 def fit_memory(parts: Parts, usual: Plain, *, search_delays: bool) -> Plain:
     none = np.zeros(len(parts.line.signals), int)
     section = {
-        "spans": list(SPANS),
+        "spans": [span for span in SPANS if span * _SPANS_IN_HISTORY <= len(parts)],
         "delay": none,
         "delayed_view": none,
         "longest_pause": _longest_pause(parts),
@@ -43,7 +48,7 @@ def _longest_pause(parts: Parts) -> int:
     pauses = pauses[pauses > 0]
     if not (line.time or any(stage.track for stage in line.stages)) or not len(pauses):
         return _NEVER
-    return int(max(SPANS[-1] * np.median(pauses), 3 * np.quantile(pauses, 0.98)))
+    return int(max(_BREAK_CYCLES * np.median(pauses), 3 * np.quantile(pauses, 0.98)))
 
 
 def _find_delays(model: SignalModel, parts: Parts) -> Plain:
@@ -54,7 +59,7 @@ def _find_delays(model: SignalModel, parts: Parts) -> Plain:
         (np.clip(features, usual.low, usual.high) - usual.mean) / usual.scale * ~usual.categorical
     ).astype(np.float32)
     longest = min(MAX_DELAY, len(parts) // 10)
-    size = next_fast_len(len(parts) + longest + 1, real=True)
+    size = 2 * next_fast_len((len(parts) + longest) // 2 + 1, real=True)
     spectra = rfft(standard.T, size).conj()
     readings = np.clip(parts.readings, *trusted_range(parts.readings))
     strength, view, delay = np.full(count, _SIGNIFICANT), np.zeros(count, int), np.zeros(count, int)
@@ -68,15 +73,26 @@ def _find_delays(model: SignalModel, parts: Parts) -> Plain:
             residuals = target - values[:, 0] @ fit_slopes(
                 values[:, 0], target, known, 0 * known, drifting=True
             )
-            probe = np.zeros(len(parts), np.float32)
-            probe[rows], spread = _whiten(residuals, values)
-            matches = np.abs(irfft(spectra[known] * rfft(probe, size), size)[:, :, 1 : longest + 1])
-            scores = (matches / spread.T[:, :, None]).reshape(len(known), -1)
+            early, late = (
+                _matches(spectra[known], rows[half], residuals[half], values[half])[:, :, 1 : longest + 1]
+                for half in np.array_split(np.arange(len(rows)), 2)
+            )
+            # One coincidence of two large events can look very significant, but it does not recur.
+            scores = (np.minimum(np.abs(early), np.abs(late)) * (early * late > 0)).reshape(len(known), -1)
             better = np.flatnonzero(scores.max(axis=1) > strength[known])
             strength[better] = scores[better].max(axis=1)
             view[better], delay[better] = np.divmod(scores[better].argmax(axis=1), longest)
             delay[better] += 1
     return {"delay": delay, "delayed_view": view}
+
+
+def _matches(spectra: NDArray[np.complex64], rows: Ints, residuals: Floats, values: Floats) -> Floats:
+    """Signals by views by delays: the correlation with the residuals at those rows, in standard errors."""
+    size = 2 * (spectra.shape[-1] - 1)
+    probe = np.zeros(size, np.float32)
+    probe[rows], spread = _whiten(residuals, values)
+    matches: Floats = irfft(spectra * rfft(probe))[:, :, : MAX_DELAY + 1] / spread.T[:, :, None]
+    return matches
 
 
 def _whiten(residuals: Floats, values: Floats) -> tuple[Floats, Floats]:

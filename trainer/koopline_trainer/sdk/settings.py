@@ -1,18 +1,19 @@
 """What is fitted: the default model and the paper's three."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Variant = Literal["default", "sdk", "e-aek", "s-aek"]
 Validation = Literal["forward", "shuffled"]
+Views = Literal["own", "all", "slow"]
 
 
 @dataclass(frozen=True)
 class Recipe:
     """How one member of the ensemble is regularised. Validation decides how far each recipe is trusted."""
 
-    # Whether the member sees the averaged and delayed views.
-    memory: bool = False
+    # What the member sees: the part's own values, every view, or only the longer averages.
+    views: Views = "own"
     # The standard deviation of noise added to standardised inputs, which makes the response smooth and flat.
     input_noise: float = 0.0
     # The strength of a group lasso on each input's weights, which switches off inputs that do not help.
@@ -32,6 +33,8 @@ class Design:
     steps: int
     pretraining_rate: float
     tuning_rate: float
+    # The last share of each phase, over which the learning rate falls to zero.
+    cooling: float
     # θ and ω of Eq. 19.
     reconstruction_weight: float
     divergence_weight: float
@@ -44,11 +47,11 @@ class Design:
     blended: bool = False
 
 
-_DEFAULT = Design(
+_FORWARD = Design(
     recipes=(
-        Recipe(sparsity=0.15, drift=0.7),
-        Recipe(memory=True, sparsity=0.17, drift=0.7),
-        Recipe(input_noise=0.7, sparsity=0.05),
+        Recipe("own", sparsity=0.1, drift=0.7),
+        Recipe("all", sparsity=0.11, drift=0.7),
+        Recipe("own", input_noise=0.7, sparsity=0.05),
     ),
     copies=2,
     latent=16,
@@ -57,11 +60,23 @@ _DEFAULT = Design(
     steps=900,
     pretraining_rate=1e-2,
     tuning_rate=1e-2,
+    cooling=0.9,
     reconstruction_weight=0.03,
     divergence_weight=1e-2,
     weight_decay=0.1,
-    huber=1.0,
+    huber=2.0,
     blended=True,
+)
+
+# Between parts that have been read there is no drift to discount, and detail pays. There is only one fit, so it
+# can be larger and longer.
+_SHUFFLED = replace(
+    _FORWARD,
+    recipes=(Recipe("all", sparsity=0.1), Recipe("slow"), Recipe("own", input_noise=0.7, sparsity=0.05)),
+    latent=24,
+    hidden=72,
+    steps=4500,
+    huber=3.0,
 )
 
 
@@ -76,6 +91,7 @@ def _paper(*, stochastic: bool, dense_transition: bool) -> Design:
         steps=10_000,
         pretraining_rate=1e-3,
         tuning_rate=3e-4,
+        cooling=0.2,
         reconstruction_weight=0.1,
         divergence_weight=5e-5,
         stochastic=stochastic,
@@ -83,9 +99,7 @@ def _paper(*, stochastic: bool, dense_transition: bool) -> Design:
     )
 
 
-DESIGNS: dict[Variant, Design] = {
-    "default": _DEFAULT,
-    "sdk": _paper(stochastic=True, dense_transition=False),
-    "e-aek": _paper(stochastic=False, dense_transition=False),
-    "s-aek": _paper(stochastic=False, dense_transition=True),
-}
+def design_of(variant: Variant, validation: Validation) -> Design:
+    if variant == "default":
+        return _FORWARD if validation == "forward" else _SHUFFLED
+    return _paper(stochastic=variant == "sdk", dense_transition=variant == "s-aek")

@@ -55,12 +55,15 @@ def fit_and_validate(
 ) -> tuple[Blend, list[Trial]]:
     """The model to ship, and the models whose errors show how it will do."""
 
-    def fit(chosen: Examples) -> Candidates:
-        return Candidates(model, design, chosen, drifting=forward, seed=seed, advance=advance)
+    def fit(chosen: Examples, copies: int) -> Candidates:
+        return Candidates(
+            model, replace(design, copies=copies), chosen, drifting=forward, seed=seed, advance=advance
+        )
 
-    folds = [fit(examples.take(split.fitted)) for split in splits]
+    # Forward folds only weigh the recipes, for which one member of each will do.
+    folds = [fit(examples.take(split.fitted), 1 if forward else design.copies) for split in splits]
     errors = [_errors(fold, examples.take(split.tried)) for fold, split in zip(folds, splits, strict=True)]
-    final = fit(examples) if forward else folds[0]
+    final = fit(examples, design.copies) if forward else folds[0]
     prior = np.zeros_like(final.levels)
     prior[FIRST_NETWORK:, 0] = 1 / len(design.recipes)
 

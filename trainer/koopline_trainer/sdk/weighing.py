@@ -8,9 +8,11 @@ from scipy.optimize import nnls
 from koopline_edge.arrays import Floats
 
 _BLOCKS_A_FOLD = 3
-_RESAMPLES = 40
+_RESAMPLES = 30
+# What the earliest stretch counts for, beside the latest.
+_EARLIEST = 0.25
 # How much of an index's evidence comes from all the indices together.
-_POOLING = 0.5
+_POOLING = 0.8
 
 
 def weigh(errors: Sequence[Floats], prior: Floats) -> Floats:
@@ -28,6 +30,7 @@ def weigh(errors: Sequence[Floats], prior: Floats) -> Floats:
     if not blocks:
         return prior
     products = np.array([_products(block) for block in blocks])
+    products *= np.linspace(_EARLIEST, 1, len(blocks))[:, None, None, None]
     size = np.einsum("bqoo->qo", products).min(axis=1)
     if not size.any():
         return prior
