@@ -39,8 +39,7 @@ class Advisor:
                 moment = Moment(int(scored.exits.order[row]), int(scored.exits.arrival[row]))
                 self._advise_parts(estimated, late, done, moment.order)
                 pace.parts, done = pace.next_review, moment.order
-                self._line.review(moment, self._parts.stages)
-                self._parts.renew()
+                self._parts.renew(self._line.review(moment, self._parts.stages))
             pace.parts = before + count
         self._advise_parts(estimated, late, done, estimated.tracked.next_order)
 

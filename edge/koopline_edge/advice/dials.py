@@ -15,6 +15,8 @@ _APART = 5
 class Dial(Struct):
     measured: float = nan
     setpoint: float = nan
+    # How far off the setting may be as read.
+    blur: float = 0.0
     # When the setting last changed, by the source's clock, and whether the value has come to rest since.
     changed: int = 0
     steady: bool = False
@@ -39,7 +41,7 @@ class Dial(Struct):
         near = max(tolerance / (2 * run**0.5), finest)
         arrived = abs(self.measured - self.advised) <= near
         self.steady = arrived or run >= _STEADY_RUN
-        before = self.setpoint
+        before, self.blur = self.setpoint, near if isnan(tags[-1]) else finest
         if isnan(tags[-1]):
             likeliest = self.advised if arrived else round(self.measured / resolution) * resolution
             self.setpoint = self.measured = (

@@ -26,11 +26,14 @@ from koopline_edge.outlet import Job
 from koopline_edge.times import micros
 
 _FULL_CREDIT = 16.0
-# In units of `every` parts: what one job's credit takes to earn, the longest gap between reviews or between jobs
-# that find nothing, and how long a move counts as recent.
-_EARNING = 40
+# A job's credit is earned in the parts that the line usually makes in this many seconds, or in this many parts.
+_EARNING_SECONDS = 3600
+_EARNING_PARTS = 2000
+# In units of `every` parts: the longest gap between reviews, or between jobs that find nothing, and how long a move
+# counts as recent.
 _LONGEST_GAP = 4
 _RECENT = 16
+_PROBES_PER_JOB = 4
 _FEWEST_PARTS = 12
 _SOUND_SHARE = 0.8
 # The long run is judged from one in so many of this many parts.
@@ -48,8 +51,10 @@ class Pace(Struct):
     next_job: int = 0
     quiet_gap: int = 1
     credit: float = _FULL_CREDIT
-    # Whether the latest suggestion for the line was followed.
+    # Whether the latest suggestion for the line was clearly followed.
     heeded: bool = False
+    # Builds up like the credit. Each whole one lets a few parts have advice that nobody has been following.
+    probes: float = 0.0
     jobs: int = 0
     # The arrival at which the job that is now out was handed out.
     job_since: int | None = None
@@ -72,24 +77,29 @@ class LineAdvice:
             line, context.evidence, context.controls, context.response, context.settings.alpha
         )
         self.scrutiny = Scrutiny(context)
+        self._earning = max(1 / _EARNING_PARTS, context.evidence.cycle / _EARNING_SECONDS)
         self.pace = Pace(next_review=max(context.settings.every, _FEWEST_PARTS))
         self.plan: Plain | None = None
 
-    def review(self, moment: Moment, part_stages: list[int]) -> None:
-        context, pace, every = self._context, self.pace, self._context.settings.every
+    def review(self, moment: Moment, part_stages: list[int]) -> bool:
+        """True if it is time to offer advice for single parts again where it has been ignored."""
+        context, pace = self._context, self.pace
         for stage in range(len(context.line.stages)):
             context.suggestions.catch_up(stage, moment)
         recent = self._recent(moment)
         pace.silence = self._unfit(recent) or self._settling(int(recent[-1].time[-1]))
         if not pace.silence:
             self._close_round(moment)
-            if pace.heeded or any(context.suggestions.follows_for_parts(stage) for stage in part_stages):
-                pace.credit = _FULL_CREDIT
-                self.scrutiny.examine(moment.order)
-            self._consider(moment, recent)
-        gap = 1 if pace.credit >= _FULL_CREDIT / 2 + 1 else _LONGEST_GAP
-        pace.credit = min(pace.credit + gap / _EARNING, _FULL_CREDIT)
-        pace.next_review = pace.parts + gap * every
+        followed = pace.heeded or any(map(context.suggestions.follows_for_parts, part_stages))
+        if followed:
+            self.scrutiny.examine(moment.order)
+        if not pace.silence:
+            self._consider(moment, recent, followed)
+        gap = context.settings.every * (1 if followed or pace.credit > _FULL_CREDIT / 2 + 1 else _LONGEST_GAP)
+        pace.next_review = pace.parts + gap
+        pace.credit = min(pace.credit + gap * self._earning, _FULL_CREDIT)
+        due, pace.probes = divmod(pace.probes + _PROBES_PER_JOB * gap * self._earning, 1)
+        return followed or due > 0
 
     def take_result(self, key: str, plan: Plain | None, moment: Moment) -> None:
         pace = self.pace
@@ -154,22 +164,25 @@ class LineAdvice:
         suggestions, pace = self._context.suggestions, self.pace
         if not suggestions.for_line:
             return
-        for sent in filter(suggestions.reached, suggestions.for_line):
+        reached = list(filter(suggestions.reached, suggestions.for_line))
+        for sent in reached:
             for number, (start, to) in sent.moves.items():
                 pace.moved[number] = pace.parts, float(np.sign(to - start))
                 pace.home.setdefault(number, start)
-        pace.heeded, pace.standing = suggestions.close_for_line(moment), []
+        pace.heeded = bool(reached) and (pace.heeded or any(map(suggestions.is_unmistakable, reached)))
+        pace.standing = []
+        suggestions.close_for_line(moment)
 
-    def _consider(self, moment: Moment, recent: list[ExitRows]) -> None:
+    def _consider(self, moment: Moment, recent: list[ExitRows], followed: bool) -> None:
         pace, plan = self.pace, self.plan
         if pace.job_since is not None:
             pace.silence = "A job is running."
             return
         level = np.concatenate([rows.value[-_SHIFT_PARTS:].mean(axis=0) for rows in recent])
         shifted = plan is None or self._has_shifted(plan, level, recent)
-        if pace.credit >= 1 and (
-            shifted or (pace.parts >= pace.next_job and pace.credit >= _FULL_CREDIT / 2)
-        ):
+        affordable = followed or pace.credit >= (1 if shifted else _FULL_CREDIT / 2)
+        if affordable and (shifted or pace.parts >= pace.next_job):
+            pace.credit -= not followed
             pace.level = level.tolist()
             self._hand_out(moment, recent)
         elif plan is None or shifted or not self._stands(plan):
@@ -225,7 +238,6 @@ class LineAdvice:
             position, free=position.free & steady & ~self.scrutiny.barred & context.settings.line
         )
         pace.jobs += 1
-        pace.credit -= 1
         pace.job_since, pace.silence = moment.arrival, "A job is running."
         situation = Situation(
             features, earlier, product, position, correction, self._limits(recent), heading, pace.jobs

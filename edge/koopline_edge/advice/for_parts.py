@@ -12,7 +12,7 @@ from koopline_edge.advice.aims import aims_for, stake
 from koopline_edge.advice.context import Context
 from koopline_edge.advice.evidence import stage_numbers
 from koopline_edge.advice.solver import MOST_EXAMINED, Position, Solver, Surface
-from koopline_edge.advice.suggestions import Moment, Sent
+from koopline_edge.advice.suggestions import HEEDED, Moment, Sent
 from koopline_edge.arrays import Bools, Floats, Plain
 from koopline_edge.batches import Scored, Status
 
@@ -22,10 +22,12 @@ _TOLL = 0.02
 _LATER_WEIGHT = 0.3
 # While a suggestion for the line is open, one part in this many is left alone, to show where the controls stand.
 _LEFT_ALONE = 8
-# Where nobody follows them, only a few parts between two reviews get suggestions: the first, and some whose
+# Where nobody follows them, only a few parts now and then get suggestions: the first, and some whose
 # forecast is this many of the history's spreads off target.
 _FEW = 3
 _FAR_OFF = 2.5
+# A noisy sensor hides some moves, so advice that was being followed thins out only once hardly any is seen to be.
+_LAPSED = 0.15
 
 
 class PartAdvice:
@@ -34,15 +36,20 @@ class PartAdvice:
         controls = context.controls
         helpful = controls.quick & (controls.stage <= last_stage) & context.settings.part
         self.stages: list[int] = np.unique(controls.stage[helpful]).tolist()
-        # For each stage, how many more parts may be considered before the next review. None is no limit.
+        # For each stage, how many more parts may be considered. None is no limit.
         self._allowance: list[int | None] = [None] * len(context.line.stages)
         # The solvers and their tolls, by stage, and the plan that they were made from.
         self._plan: Plain | None = None
         self._solvers: dict[int, tuple[Solver, Floats]] = {}
 
-    def renew(self) -> None:
+    def renew(self, offer_again: bool) -> None:
         """Called at each review."""
-        allowance = [None if heed > 0.5 else _FEW for heed in self._context.suggestions.heed]
+        allowance: list[int | None] = []
+        for left, share in zip(self._allowance, self._context.suggestions.heed, strict=True):
+            if share > (_LAPSED if left is None else HEEDED):
+                allowance.append(None)
+            else:
+                allowance.append(_FEW if offer_again or left is None or share > _LAPSED else left)
         if [each is None for each in allowance] != [each is None for each in self._allowance]:
             self._solvers = {}
         self._allowance = allowance

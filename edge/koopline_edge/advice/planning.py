@@ -76,7 +76,10 @@ class Planner:
         recent, history, earlier = np.split(settled, np.cumsum([len(group) for group in groups[:2]]))
         level, has_changed = coming_level(recent, long_run_level(history, earlier), evidence)
         # The gauge feedback was learnt at the settings that recent parts really had.
-        level += situation.correction + moves[: len(recent)][-OUTLOOK_SPANS[1] :].mean(axis=0) @ evidence.slope_unseen
+        level += (
+            situation.correction
+            + moves[: len(recent)][-OUTLOOK_SPANS[1] :].mean(axis=0) @ evidence.slope_unseen
+        )
         examined = self._examined(situation)
         rows = self._draws(parts[: len(recent)], len(history), len(examined))
         # Once the noise has changed, only the recent half of the draws says what the controls do to the mean.

@@ -23,6 +23,7 @@ _OUTCOMES_KEPT = 20
 _DIGITS = 6
 # How much of the latest outcome enters the running share of followed suggestions.
 _HEED_RATE = 0.3
+HEEDED = 0.5
 
 
 class Moment(Struct, frozen=True):
@@ -140,13 +141,20 @@ class Suggestions:
                 self.dials[number].see(values, tags, rows.time[usable].tolist(), finest, resolution)
 
     def follows_for_parts(self, stage: int) -> bool:
-        return self.heed[stage] > 0.5 and self.counts["part_followed"] > 0
+        return self.heed[stage] > HEEDED and self.counts["part_followed"] > 0
 
     def reached(self, sent: Sent) -> bool:
         return _followed(sent, {number: self.dials[number].setpoint for number in sent.moves})
 
-    def close_for_line(self, moment: Moment) -> bool:
-        """Reports the outcomes of the open suggestions for the line. True if any was followed."""
+    def is_unmistakable(self, sent: Sent) -> bool:
+        """Whether it was followed so exactly that an operator's own move, or a jittery control, would hardly pass."""
+        dials = ((self.dials[number], start, to) for number, (start, to) in sent.moves.items())
+        return bool(sent.applied) or all(
+            abs(dial.setpoint - to) <= dial.blur <= abs(to - start) / 3 for dial, start, to in dials
+        )
+
+    def close_for_line(self, moment: Moment) -> None:
+        """Reports the outcomes of the open suggestions for the line."""
         closing, self.for_line = self.for_line, []
         for sent in closing:
             # The later half of the parts made since, to leave out those that met the control on its way.
@@ -159,7 +167,6 @@ class Suggestions:
                 estimates += _means(exits.value[exits.serial > first], width)
                 readings += _means(read.values[read.serial > first], width)
             self._report(sent, self.reached(sent), estimates, readings, moment)
-        return any(self.reached(sent) for sent in closing)
 
     def snapshot(self) -> Plain:
         return {

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from math import isnan
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from koopline_edge.arrays import Floats, Ints, Plain, Times
 from koopline_edge.config.line import Line
@@ -64,16 +66,16 @@ class Production:
     setpoints: Floats
 
     @classmethod
-    def of(cls, stages: list[Passed]) -> "Production":
-        time = np.column_stack([passed.time for passed in stages])
-        parts = Parts(
-            stages[0].line,
-            stages[0].ids,
-            np.ones(time.shape, bool),
-            time,
-            np.hstack([passed.signals for passed in stages]),
-            np.hstack([passed.readings for passed in stages]),
-            {},
-        )
-        truth = np.hstack([passed.truth for passed in stages])
-        return cls(parts, truth, np.hstack([passed.setpoints for passed in stages]))
+    def of(cls, steps: list[Passed]) -> "Production":
+        """From a simulation's steps so far. Parts that are still in flight are left out."""
+        line = steps[0].line
+        by_stage = [[step for step in steps if step.stage == stage] for stage in range(len(line.stages))]
+        ids = [part for step in by_stage[-1] for part in step.ids]
+
+        def table(field: str) -> NDArray[Any]:
+            columns = [np.concatenate([getattr(step, field) for step in stage]) for stage in by_stage]
+            return np.column_stack([column[: len(ids)] for column in columns])
+
+        time = table("time")
+        parts = Parts(line, ids, np.ones(time.shape, bool), time, table("signals"), table("readings"), {})
+        return cls(parts, table("truth"), table("setpoints"))

@@ -156,15 +156,7 @@ def history(plant: Plant, count: int, seed: int = 0, faults: Iterable[Fault] = (
     paces = [operator.every for operator in plant.operators.values() if isinstance(operator, Reaction)]
     # Operators who react must see one block's readings before the next block is made.
     block = int(np.gcd.reduce(paces)) if paces else count
-    stages = range(len(plant.stages))
-    blocks = [
-        [simulation.step(stage, min(block, count - first)) for stage in stages]
-        for first in range(0, count, block)
-    ]
-    return Production.of([_joined([block[stage] for block in blocks]) for stage in stages])
-
-
-def _joined(blocks: list[Passed]) -> Passed:
-    columns = ("numbers", "time", "signals", "setpoints", "readings", "truth")
-    arrays = [np.concatenate([getattr(block, column) for block in blocks]) for column in columns]
-    return Passed(blocks[0].line, blocks[0].stage, *arrays)
+    sizes = [min(block, count - first) for first in range(0, count, block)]
+    return Production.of(
+        [simulation.step(stage, size) for size in sizes for stage in range(len(plant.stages))]
+    )
