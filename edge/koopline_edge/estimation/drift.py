@@ -15,10 +15,10 @@ from koopline_edge.arrays import Floats
 
 LEVEL, GAIN = 2, 3
 _DRIFTS = slice(0, GAIN)
-_DIAGONAL = np.arange(GAIN + 1)
-# The drift variance that each filter assumes, as a multiple of the history's.
-PACES = np.array([0.01, 0.1, 1.0, 5.0, 25.0])[:, None]
-GAIN_SD = 0.3
+_DIAGONAL = np.arange(GAIN)
+# What each filter assumes: the drift variance as a multiple of the history's, and the variance of the gain.
+PACES = np.array([0.01, 0.1, 0.1, 1.0, 5.0, 25.0])[:, None]
+_GAIN_VARIANCES = np.array([0.02, 0.05, 0.5, 0.2, 0.3, 0.3])[:, None] ** 2
 _GAIN_RENEWAL = 0.003
 
 # A reading further off than this many deviations counts for less, until enough in a row agree that it is a step.
@@ -26,6 +26,10 @@ _SURPRISE = 2.5
 _READINGS_FOR_STEP = 3
 _STEP_MARGIN = 1.5
 _WILD = 2.0
+_AGAIN=0.5
+_UN=0
+_SMIN=0
+_JUMP=1
 
 _LOSS_RATE = 0.3
 _LOSS_MEMORY = 0.97
@@ -85,10 +89,11 @@ def first_belief(dynamics: Dynamics) -> Belief:
     zeros = np.zeros_like(dynamics.noise)
     mean = np.zeros((GAIN + 1, len(PACES), len(zeros)))
     mean[GAIN] = dynamics.gain
-    variances = np.vstack([dynamics.variances, zeros + GAIN_SD**2])
+    variances = dynamics.variances.copy()
     variances[LEVEL] = np.maximum(variances[LEVEL], dynamics.unaided - dynamics.noise)
     covariance = np.zeros((GAIN + 1, *mean.shape))
     covariance[_DIAGONAL, _DIAGONAL] = variances[:, None]
+    covariance[GAIN, GAIN] = _GAIN_VARIANCES
     return Belief(mean, covariance, 0.1 * np.log(PACES) ** 2 + zeros, zeros + 1, *[zeros] * 5)
 
 
@@ -118,26 +123,27 @@ def update(dynamics: Dynamics, belief: Belief, offset: Floats, seen: Observation
 
     weights = _weights(belief)
     miss, usual = (weights * misses).sum(axis=0), (weights * variance).sum(axis=0)
-    bound = _SURPRISE * np.sqrt(usual * belief.spread)
+    bound = _SURPRISE * np.sqrt(usual * np.maximum(belief.spread, _SMIN))
     size = np.abs(miss)
-    surprising = size > bound
-    streak = np.where(read, surprising * (1 + belief.streak * (miss * belief.surprise > 0)), belief.streak)
-    clipped = misses + (np.minimum(np.maximum(miss, -bound), bound) - miss)
-    loss = belief.loss * _LOSS_MEMORY**read + (_LOSS_RATE * _SURPRISE**2) * (clipped / bound) ** 2
-
+    # The estimate gives way a little to each surprise, so the next ones of a step are smaller.
+    again = (belief.streak > 0) & (miss * belief.surprise > 0) & (size > _AGAIN * bound)
+    streak = np.where(read, np.where(again, belief.streak + 1, size > bound), belief.streak)
     single = usual + dynamics.noise * (1 - 1 / np.maximum(count, 1))
     square = np.minimum((miss * miss + scatter) / single, _MAX_SQUARE * belief.spread)
     spread = belief.spread + _SPREAD_RATE * read * (square - belief.spread)
+    losses = (_LOSS_RATE * _SURPRISE**2) * (misses / bound) ** 2
 
-    if surprising.any():
+    if streak.any():
         stepped = read & (streak >= _READINGS_FOR_STEP)
-        step = stepped * np.minimum(size, _STEP_MARGIN * np.abs(belief.surprise))
+        step = _JUMP*stepped * np.minimum(size, _STEP_MARGIN * np.abs(belief.surprise))
         covariance[LEVEL, LEVEL] += step**2
         cross[LEVEL] += step**2
-        excess = np.maximum(size / np.maximum(bound, step), 1)
+        excess = np.maximum(size / np.maximum(np.sqrt(bound**2+_UN*dynamics.unaided), step), 1)
         # The further off a lone reading is, the less it moves the estimate.
-        variance = (variance + step**2) * excess * np.maximum(excess / _WILD, 1)
+        discount = excess * np.maximum(excess / _WILD, 1)
+        variance, losses = (variance + step**2) * discount, losses / discount
         streak = streak * ~stepped
+    loss = belief.loss * _LOSS_MEMORY**read + (losses - losses.min(axis=0))
 
     precision = read / variance
     kalman_gain = cross * precision
@@ -213,8 +219,8 @@ def _advance(dynamics: Dynamics, belief: Belief, gap: Floats, moved: Floats) -> 
     mean[LEVEL] += moved * mean[GAIN]
     covariance[LEVEL] += moved * covariance[GAIN]
     covariance[:, LEVEL] += moved * covariance[:, GAIN]
-    covariance[_DIAGONAL[_DRIFTS], _DIAGONAL[_DRIFTS]] += new[:, None] * PACES
-    covariance[GAIN, GAIN] += _GAIN_RENEWAL * (gap > 0) * (GAIN_SD**2 - covariance[GAIN, GAIN])
+    covariance[_DIAGONAL, _DIAGONAL] += new[:, None] * PACES
+    covariance[GAIN, GAIN] += _GAIN_RENEWAL * (gap > 0) * (_GAIN_VARIANCES - covariance[GAIN, GAIN])
     return mean, covariance
 
 

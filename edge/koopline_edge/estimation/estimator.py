@@ -34,7 +34,7 @@ class Estimator:
         self._passages = Passages(model)
         self._forecaster = Forecaster(model, section["persistence"])
         self._feedback = Feedback(line, section)
-        self._familiarity = Familiarity(model, section["novelty_effects"], _CONFIRMABLE_PARTS)
+        self._familiarity = Familiarity(model, section["novelty_effects"], self._unaided, _CONFIRMABLE_PARTS)
         self._limits = LimitTable(line)
         self._scorecards = [Scorecard(list(stage.quality)) for stage in line.stages]
         self._counts = np.zeros((len(line.stages), len(Status)), int)

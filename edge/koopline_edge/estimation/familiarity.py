@@ -26,11 +26,12 @@ _MAX_LEARNT_LABELS = 1000
 
 
 class Familiarity:
-    def __init__(self, model: Model, effects: Floats, readable: int) -> None:
+    def __init__(self, model: Model, effects: Floats, unaided: Floats, readable: int) -> None:
         """`effects` is [signal, index]: the effect of one unit beyond the range, or of an unseen category."""
         line, usual = model.line, model.usual
         self._quality = line.quality_columns
         self._square_effects = effects**2
+        self._unaided_sd = np.sqrt(unaided)
         self._margin = _MARGIN * usual.scale
         self._readable = readable
         self._ranges = Timeline(np.where(usual.categorical, [[-np.inf], [np.inf]], [usual.low, usual.high]))
@@ -109,7 +110,9 @@ class Familiarity:
                 continue
             kept = self._parts[readings.stage].get(readings.serial)
             errors = np.where(np.isnan(readings.replaces), readings.values - published.value, np.nan)
-            deviations = np.abs(errors) / published.sd
+            # An interval that has grown to cover bad errors confirms nothing.
+            usual_sd = self._unaided_sd[self._quality[readings.stage]]
+            deviations = np.abs(errors) / np.minimum(published.sd, _CONFIRMING_DEVIATIONS * usual_sd)
             rows = np.flatnonzero(~np.isnan(kept[:, -1]) & (published.age < self._readable))
             trials += [
                 (int(readings.order[row]), readings.stage, kept[row, :-1], deviations[row]) for row in rows

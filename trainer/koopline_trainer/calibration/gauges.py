@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from koopline_edge.arrays import Floats, Ints, Plain
 from koopline_edge.batches import Readings
+from koopline_edge.config.line import Line
 from koopline_edge.estimation import drift
 from koopline_edge.estimation.gauge import Calibration, Gauge, Rows
 from koopline_edge.estimation.intervals import COVERAGE, HALF_WIDTH
@@ -23,11 +24,13 @@ def fit_gauges(parts: Parts, fitted: Floats, held_out: Floats) -> Plain:
     line = parts.line
     level_carry, part_carry = fit_carry(line, parts.readings - held_out)
     gauges = {
-        stage: _fit_stage(parts, stage, fitted[:, columns], held_out[:, columns]).to_plain()
+        stage: _fit_stage(parts, stage, fitted[:, columns], held_out[:, columns])
         for stage, columns in enumerate(line.quality_columns)
         if line.stages[stage].quality
     }
-    return {"gauges": gauges, "level_carry": level_carry, "part_carry": part_carry}
+    _leave_out_inherited(line, gauges, level_carry)
+    saved = {stage: calibration.to_plain() for stage, calibration in gauges.items()}
+    return {"gauges": saved, "level_carry": level_carry, "part_carry": part_carry}
 
 
 def product_codes(parts: Parts, stage: int) -> Floats:
@@ -70,6 +73,13 @@ def _fit_stage(parts: Parts, stage: int, fitted: Floats, held_out: Floats) -> Ca
         belief=_starting_belief(cold.belief, adapted.learner.belief, warmed.learner.belief, len(parts) - 1),
         offsets=warmed.learner.offsets,
     )
+
+
+def _leave_out_inherited(line: Line, gauges: dict[int, Calibration], level_carry: Floats) -> None:
+    """Each stage was warmed up on its whole error, but on the line it is handed the part that began upstream."""
+    drifts = np.concatenate([drift.outlook(each.belief)[: drift.GAIN] for each in gauges.values()], axis=1)
+    for stage, calibration in gauges.items():
+        calibration.belief.mean[: drift.GAIN] -= (drifts @ level_carry)[:, None, line.quality_columns[stage]]
 
 
 def reading_sd(readings: Floats) -> Floats:
