@@ -36,7 +36,7 @@ class FeedbackRig:
 
     def __init__(self, parts, outputs, history=HISTORY):
         outputs = np.reshape(outputs, parts.readings.shape)
-        self.section = fit_gauges(parts.take(slice(history)), outputs[:history], outputs[:history])
+        self.section = fit_gauges(parts.take(slice(history)), outputs[:history])
         self.parts, self.outputs = parts.take(slice(history, None)), outputs[history:]
         self.truth = self.parts.readings
 
@@ -55,8 +55,8 @@ class FeedbackRig:
         groups, read = [], []
         for stage, own in enumerate(line.quality_columns):
             order, value = (serials + stage * transit) * 10**6 + stage, self.outputs[:, own.start :]
-            time, product = self.parts.time[:, stage], product_codes(self.parts, stage)
-            groups.append(Outputs(stage, order, serials, time, product, value, np.zeros(value.shape)))
+            product = product_codes(self.parts, stage)
+            groups.append(Outputs(stage, order, serials, product, value, np.zeros(value.shape)))
             if here := sorted((each for each in readings if each.stage == stage), key=lambda each: each.after):
                 after, serial = np.array([(each.after + stage * transit, each.part) for each in here]).T
                 values = np.array([each.values for each in here], float)

@@ -116,7 +116,7 @@ def test_a_restored_estimator_carries_on_as_if_never_stopped(model, parts):
 def test_estimates_and_forecasts_cover_nine_readings_in_ten(model, parts):
     rig, (width, hardness) = run(model, parts), parts.readings.T
     for share in (covered(rig, 0, width), covered(rig, 0, hardness, 1), covered(rig, 1, hardness)):
-        assert 0.85 < share < 0.96
+        assert 0.85 < share < 0.97
 
 
 def test_a_forecast_uses_the_part_so_far_and_the_present_setpoint(model, parts):

@@ -16,29 +16,29 @@ from koopline_edge.arrays import Floats
 LEVEL, GAIN = 2, 3
 _DRIFTS = slice(0, GAIN)
 _DIAGONAL = np.arange(GAIN)
-# What each filter assumes: the drift variance as a multiple of the history's, and the variance of the gain.
-PACES = np.array([0.01, 0.1, 0.1, 1.0, 5.0, 25.0])[:, None]
-_GAIN_VARIANCES = np.array([0.02, 0.05, 0.5, 0.2, 0.3, 0.3])[:, None] ** 2
+# A row for each filter: its drift variance as a multiple of the history's, the standard deviation of its gain, and
+# the loss by which it must lead to count as much as the others.
+_FILTERS = np.array(
+    [[0.01, 0.02, 0], [0.1, 0.05, 0], [0.1, 0.5, 1.5], [1, 0.2, 0], [5, 0.3, 0.4], [25, 0.3, 0.8]]
+)
+_PACES, _GAIN_SDS, _HANDICAPS = _FILTERS.T[:, :, None]
 _GAIN_RENEWAL = 0.003
+_OFFSET_RENEWAL = 0.1
 
-# A reading further off than this many deviations counts for less, until enough in a row agree that it is a step.
-_SURPRISE = 2.5
+# A reading further off than this many deviations is a surprise, and counts for less. So many in a row on one side
+# are a step. The estimate gives way a little to each, so the later ones need only this share of the distance.
+_SURPRISE = 3.0
 _READINGS_FOR_STEP = 3
+_SURPRISE_AGAIN = 0.6
+# The most by which a step may exceed the surprise before it, lest a wild reading complete one.
 _STEP_MARGIN = 1.5
-_WILD = 2.0
-_AGAIN=0.5
-_UN=0
-_SMIN=0
-_JUMP=1
 
-_LOSS_RATE = 0.3
-_LOSS_MEMORY = 0.97
+_LOSS_RATE = 0.6
+_LOSS_MEMORY = 0.985
 # No filter falls further behind the best than this, so each can take over within a few readings.
 _MAX_LOSS = 5.0
-_SPREAD_RATE = 0.05
+_SPREAD_RATE = 0.04
 _SPREAD_RANGE = (1e-3, 1e8)
-_MAX_SQUARE = 9.0
-_OFFSET_RENEWAL = 0.01
 
 
 class Dynamics(Struct, frozen=True):
@@ -52,6 +52,8 @@ class Dynamics(Struct, frozen=True):
     # The mean square error with no readings at all.
     unaided: Floats
     gain: Floats
+    # The share of the filters' variance of the gain that the errors leave room for.
+    gain_doubt: Floats
 
 
 class Belief(Struct, frozen=True):
@@ -79,42 +81,48 @@ class Observation(Struct, frozen=True):
     product: float
     # The reading less the expected value; NaN where not read.
     errors: Floats
-    # How far the network's output lay from its usual for the product.
-    swings: Floats
+    expected: Floats
     # The variance that missing inputs added to the expected value.
     doubts: Floats
 
 
 def first_belief(dynamics: Dynamics) -> Belief:
     zeros = np.zeros_like(dynamics.noise)
-    mean = np.zeros((GAIN + 1, len(PACES), len(zeros)))
+    mean = np.zeros((GAIN + 1, len(_PACES), len(zeros)))
     mean[GAIN] = dynamics.gain
     variances = dynamics.variances.copy()
-    variances[LEVEL] = np.maximum(variances[LEVEL], dynamics.unaided - dynamics.noise)
+    variances[LEVEL] = np.maximum(variances[LEVEL], dynamics.unaided - dynamics.noise - dynamics.offset_variance)
     covariance = np.zeros((GAIN + 1, *mean.shape))
-    covariance[_DIAGONAL, _DIAGONAL] = variances[:, None]
-    covariance[GAIN, GAIN] = _GAIN_VARIANCES
-    return Belief(mean, covariance, 0.1 * np.log(PACES) ** 2 + zeros, zeros + 1, *[zeros] * 5)
+    covariance[_DIAGONAL, _DIAGONAL] = variances[:, None] * np.minimum(_PACES, 1)
+    covariance[GAIN, GAIN] = _GAIN_SDS**2 * dynamics.gain_doubt
+    return Belief(mean, covariance, zeros * _PACES, zeros + 1, *[zeros] * 5)
 
 
 def first_offset(dynamics: Dynamics) -> Floats:
-    """The mean and variance of the offset of a product that has not been read."""
-    return np.array([np.zeros_like(dynamics.noise), dynamics.offset_variance])
+    """For a product that has not been read: its offset's mean and variance, and no origin yet.
+
+    The origin is the output for the product's first reading, from which its swing is counted, since a change of
+    product is no test of trust in the network.
+    """
+    return np.array([np.zeros_like(dynamics.noise), dynamics.offset_variance, dynamics.noise * np.nan])
 
 
 def update(dynamics: Dynamics, belief: Belief, offset: Floats, seen: Observation) -> tuple[Belief, Floats]:
     """The belief and the product's offset after an observation."""
-    count, error, swing, doubt, scatter = _pool(seen, dynamics.noise * belief.spread)
+    count, error, expected, doubt, scatter = _pool(seen, dynamics.noise * belief.spread)
     read = count > 0
-    gap = (seen.serials.sum() / len(seen.serials) - belief.serial) * read
-    swing = np.where(read, swing, belief.swing)
+    serial = seen.serials.sum() / len(seen.serials)
+    gap = (serial - belief.serial) * read * belief.live
+    origin = np.where(np.isnan(offset[2]) & read, expected, offset[2])
+    swing = np.where(read, expected - origin, belief.swing)
     mean, covariance = _advance(dynamics, belief, np.maximum(gap, 0), (swing - belief.swing) * belief.live)
 
-    noise = dynamics.noise / np.maximum(count, 1) + doubt + offset[1]
+    pooled_noise = dynamics.noise / np.maximum(count, 1)
+    noise = pooled_noise + doubt + offset[1]
     if gap.min() < 0:
         # A reading older than the newest says less about the present.
         reach, unknown = fading(dynamics, np.maximum(-gap, 0))
-        noise = noise + unknown.sum(axis=0) * PACES
+        noise = noise + unknown.sum(axis=0) * _PACES
     else:
         reach = np.ones_like(dynamics.spans)
     cross = np.einsum("ikfq,kq->ifq", covariance[:, _DRIFTS], reach)
@@ -123,46 +131,42 @@ def update(dynamics: Dynamics, belief: Belief, offset: Floats, seen: Observation
 
     weights = _weights(belief)
     miss, usual = (weights * misses).sum(axis=0), (weights * variance).sum(axis=0)
-    bound = _SURPRISE * np.sqrt(usual * np.maximum(belief.spread, _SMIN))
-    size = np.abs(miss)
-    # The estimate gives way a little to each surprise, so the next ones of a step are smaller.
-    again = (belief.streak > 0) & (miss * belief.surprise > 0) & (size > _AGAIN * bound)
-    streak = np.where(read, np.where(again, belief.streak + 1, size > bound), belief.streak)
-    single = usual + dynamics.noise * (1 - 1 / np.maximum(count, 1))
-    square = np.minimum((miss * miss + scatter) / single, _MAX_SQUARE * belief.spread)
-    spread = belief.spread + _SPREAD_RATE * read * (square - belief.spread)
-    losses = (_LOSS_RATE * _SURPRISE**2) * (misses / bound) ** 2
-
+    square, typical = miss * miss, usual * belief.spread
+    again = (belief.streak * miss * belief.surprise > 0) & (square > (_SURPRISE_AGAIN * _SURPRISE) ** 2 * typical)
+    surprising = square > _SURPRISE**2 * typical
+    streak = np.where(read, np.where(again, belief.streak + 1, surprising), belief.streak)
+    losses = _LOSS_RATE * misses * misses / typical
     if streak.any():
-        stepped = read & (streak >= _READINGS_FOR_STEP)
-        step = _JUMP*stepped * np.minimum(size, _STEP_MARGIN * np.abs(belief.surprise))
-        covariance[LEVEL, LEVEL] += step**2
-        cross[LEVEL] += step**2
-        excess = np.maximum(size / np.maximum(np.sqrt(bound**2+_UN*dynamics.unaided), step), 1)
-        # The further off a lone reading is, the less it moves the estimate.
-        discount = excess * np.maximum(excess / _WILD, 1)
-        variance, losses = (variance + step**2) * discount, losses / discount
-        streak = streak * ~stepped
-    loss = belief.loss * _LOSS_MEMORY**read + (losses - losses.min(axis=0))
+        stepped = streak >= _READINGS_FOR_STEP
+        step = stepped * np.minimum(square, (_STEP_MARGIN * belief.surprise) ** 2)
+        covariance[LEVEL, LEVEL] += step
+        cross[LEVEL] += step
+        # An error as large as the history's is believed. Beyond that, the further off it is the less it moves.
+        excess = np.maximum(square / np.maximum(_SURPRISE**2 * typical + dynamics.unaided, step), 1)
+        discount = np.maximum(np.sqrt(excess), excess / 2)
+        variance, losses, streak = (variance + step) * discount, losses / discount, streak * ~stepped
+    loss = belief.loss * _LOSS_MEMORY**read + losses
+    single = usual + dynamics.noise - pooled_noise
+    spread = np.minimum((square + scatter) / single, _SURPRISE**2 * belief.spread)
+    spread = belief.spread + _SPREAD_RATE * read * (spread - belief.spread)
 
     precision = read / variance
     kalman_gain = cross * precision
+    updated = Belief(
+        mean=mean + kalman_gain * misses,
+        covariance=covariance - kalman_gain[:, None] * cross,
+        loss=np.minimum(loss - loss.min(axis=0), _MAX_LOSS),
+        spread=np.minimum(np.maximum(spread, _SPREAD_RANGE[0]), _SPREAD_RANGE[1]),
+        serial=np.maximum(belief.serial, serial * read),
+        swing=swing,
+        live=np.maximum(belief.live, read),
+        streak=streak,
+        surprise=np.where(read, miss, belief.surprise),
+    )
     shares = weights * precision * offset[1]
     renewal = _OFFSET_RENEWAL * read * (dynamics.offset_variance - offset[1])
-    updated = Belief(
-        mean + kalman_gain * misses,
-        covariance - kalman_gain[:, None] * cross,
-        np.minimum(loss - loss.min(axis=0), _MAX_LOSS),
-        np.minimum(np.maximum(spread, _SPREAD_RANGE[0]), _SPREAD_RANGE[1]),
-        belief.serial + np.maximum(gap, 0),
-        swing,
-        np.maximum(belief.live, read),
-        streak,
-        np.where(read, miss, belief.surprise),
-    )
-    return updated, offset + np.array(
-        [(shares * misses).sum(axis=0), renewal - offset[1] * shares.sum(axis=0)]
-    )
+    moved = offset[0] + (shares * misses).sum(axis=0)
+    return updated, np.array([moved, offset[1] * (1 - shares.sum(axis=0)) + renewal, origin])
 
 
 def fading(dynamics: Dynamics, gap: Floats) -> tuple[Floats, Floats]:
@@ -180,33 +184,33 @@ def outlook(belief: Belief) -> Floats:
     mean[GAIN] *= belief.live
     drifts = np.einsum("ikfq,fq->iq", belief.covariance[_DRIFTS, _DRIFTS], weights)
     gain_variance = (belief.covariance[GAIN, GAIN] * weights).sum(axis=0)
-    pace = PACES[:, 0] @ weights
+    pace = _PACES[:, 0] @ weights
     return np.concatenate(
         [mean, drifts, [gain_variance, pace, belief.spread, belief.serial, belief.swing, belief.live]]
     )
 
 
 def predict(
-    dynamics: Dynamics, view: Floats, serials: Floats, swings: Floats
+    dynamics: Dynamics, view: Floats, offset: Floats, serials: Floats, expected: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """For parts by quality indices: the correction, the variance of a reading about it, and `live`.
 
-    `view` is an outlook and `dynamics` has arrays with a middle axis, both for the parts or for all alike.
+    The outlook `view`, `offset` and the arrays of `dynamics` have a middle axis, for the parts or for all alike.
     """
     gain_variance, pace, spread, newest, swing, live = view[2 * GAIN + 1 :]
-    left, new = fading(dynamics, np.abs(serials[:, None] - newest))
-    moved = swings - swing
-    correction = (left * view[_DRIFTS]).sum(axis=0) + view[GAIN] * moved
+    left, new = fading(dynamics, np.abs(serials[:, None] - newest) * live)
+    moved = np.where(np.isnan(offset[2]), 0, expected - offset[2]) - swing
+    correction = offset[0] + (left * view[_DRIFTS]).sum(axis=0) + view[GAIN] * moved
     known = (left * left * view[GAIN + 1 : 2 * GAIN + 1]).sum(axis=0)
     # A calm spell says little about a time long after the last reading.
-    stale = new[LEVEL] / dynamics.variances[LEVEL]
+    stale = (new[LEVEL] / dynamics.variances[LEVEL]) ** 2
     recent = spread * (dynamics.noise + np.maximum(known, 0) + pace * new.sum(axis=0))
-    recent += gain_variance * moved * moved
+    recent = recent + gain_variance * moved * moved + offset[1]
     return correction, recent + stale * np.maximum(dynamics.unaided - recent, 0), live
 
 
 def _weights(belief: Belief) -> Floats:
-    weights = np.exp(-belief.loss)
+    weights = np.exp(-belief.loss - _HANDICAPS)
     return np.divide(weights, weights.sum(axis=0), out=weights)
 
 
@@ -219,22 +223,22 @@ def _advance(dynamics: Dynamics, belief: Belief, gap: Floats, moved: Floats) -> 
     mean[LEVEL] += moved * mean[GAIN]
     covariance[LEVEL] += moved * covariance[GAIN]
     covariance[:, LEVEL] += moved * covariance[:, GAIN]
-    covariance[_DIAGONAL, _DIAGONAL] += new[:, None] * PACES
-    covariance[GAIN, GAIN] += _GAIN_RENEWAL * (gap > 0) * (_GAIN_VARIANCES - covariance[GAIN, GAIN])
+    covariance[_DIAGONAL, _DIAGONAL] += new[:, None] * _PACES
+    covariance[GAIN, GAIN] += _GAIN_RENEWAL * (gap > 0) * (_GAIN_SDS**2 * dynamics.gain_doubt - covariance[GAIN, GAIN])
     return mean, covariance
 
 
 def _pool(seen: Observation, noise: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats | float]:
-    """For each index: the count of readings, their mean error, swing and doubt, and the errors' scatter."""
+    """For each index: the count of readings, their mean error, expected value and doubt, and the errors' scatter."""
     read = ~np.isnan(seen.errors)
     if len(read) == 1:
-        return read[0] * 1.0, np.where(read, seen.errors, 0)[0], seen.swings[0], seen.doubts[0], 0.0
+        return read[0] * 1.0, np.where(read, seen.errors, 0)[0], seen.expected[0], seen.doubts[0], 0.0
     count = read.sum(axis=0)
     median = np.sort(seen.errors, axis=0)[count // 2, np.arange(len(count))]
     bound = _SURPRISE * np.sqrt(noise)
     errors = np.where(read, np.minimum(np.maximum(seen.errors, median - bound), median + bound), 0)
     shares = read / np.maximum(count, 1)
-    error, square, swing, doubt = (np.array([errors, errors**2, seen.swings, seen.doubts]) * shares).sum(
+    error, square, expected, doubt = (np.array([errors, errors**2, seen.expected, seen.doubts]) * shares).sum(
         axis=1
     )
-    return count * 1.0, error, swing, doubt, np.maximum(square - error**2, 0)
+    return count * 1.0, error, expected, doubt, np.maximum(square - error**2, 0)

@@ -117,7 +117,7 @@ class Estimator:
             product = np.fmax(passage.raw[:, self._product], NO_PRODUCT)
         else:
             product = np.full(rows, NO_PRODUCT)
-        return Outputs(exits.stage, exits.order, exits.serial, exits.time, product, value, doubt)
+        return Outputs(exits.stage, exits.order, exits.serial, product, value, doubt)
 
     def _score(
         self, passage: Passage, outputs: Outputs, corrected: Corrected, novelty: Floats | None

@@ -26,7 +26,6 @@ class Outputs(Struct, frozen=True):
     stage: int
     order: Ints
     serial: Ints
-    time: Ints
     product: Floats
     value: Floats
     doubt: Floats
@@ -44,7 +43,6 @@ class Feedback:
         self._gauges = {
             stage: Gauge(Calibration.from_plain(saved), memory) for stage, saved in section["gauges"].items()
         }
-        self._begun = False
         # [upstream index, downstream index]: how much of a correction carries on, and of a part's own surprise.
         self._level_carry: Floats = section["level_carry"]
         self._part_carry: Floats = section["part_carry"]
@@ -65,11 +63,6 @@ class Feedback:
     def process(
         self, groups: list[Outputs], readings: list[Readings]
     ) -> tuple[list[Corrected], list[Published]]:
-        if groups and not self._begun:
-            self._begun = True
-            first = min(groups, key=lambda group: group.order[0])
-            for gauge in self._gauges.values():
-                gauge.begin(int(first.serial[0]), int(first.time[0]))
         corrected = [Corrected(np.empty(group.value.shape), np.empty(group.value.shape)) for group in groups]
         read = {group.stage: group for group in readings}
         published = []
@@ -92,13 +85,11 @@ class Feedback:
 
     def snapshot(self) -> Plain:
         return {
-            "begun": self._begun,
             "gauges": {stage: gauge.snapshot() for stage, gauge in self._gauges.items()},
             "handed_on": {stage: window.snapshot() for stage, window in self._handed_on.items()},
         }
 
     def restore(self, state: Plain) -> None:
-        self._begun = state["begun"]
         for stage, gauge in self._gauges.items():
             gauge.restore(state["gauges"][stage])
         for stage, window in self._handed_on.items():

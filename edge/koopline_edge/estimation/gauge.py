@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 from koopline_edge.arrays import Floats, Ints, Plain
 from koopline_edge.batches import Readings
 from koopline_edge.estimation import drift
-from koopline_edge.estimation.drift import Belief, Dynamics, Observation
+from koopline_edge.estimation.drift import Dynamics, Observation
 from koopline_edge.estimation.intervals import HALF_WIDTH, Stretch
 from koopline_edge.estimation.learning import NO_PRODUCT, Learner, Pool
 from koopline_edge.window import PartWindow
@@ -23,21 +23,16 @@ class Calibration(Struct, frozen=True):
     unaided_width: Floats
     stretch: Floats
     pool: int
-    # The network's mean output for each product.
-    centres: dict[float, Floats]
-    # The belief and offsets at the end of the history, with the last part as serial 0; then its time and the
-    # time from part to part.
-    belief: Belief
-    offsets: dict[float, Floats]
-    end: int
-    cycle: float
+    # The filters' weights and spread as the latest held-out parts left them.
+    loss: Floats
+    spread: Floats
 
     def to_plain(self) -> Plain:
-        return asdict(self) | {"dynamics": asdict(self.dynamics), "belief": asdict(self.belief)}
+        return asdict(self) | {"dynamics": asdict(self.dynamics)}
 
     @classmethod
     def from_plain(cls, saved: Plain) -> "Calibration":
-        return cls(**saved | {"dynamics": Dynamics(**saved["dynamics"]), "belief": Belief(**saved["belief"])})
+        return cls(**saved | {"dynamics": Dynamics(**saved["dynamics"])})
 
 
 class Rows(Struct, frozen=True):
@@ -76,23 +71,14 @@ class Gauge:
         self._for_rows = replace(
             dynamics, variances=dynamics.variances[:, None], spans=dynamics.spans[:, None]
         )
-        self._by_product = NO_PRODUCT not in calibration.centres
-        self.learner = Learner(dynamics, calibration.belief, calibration.offsets, calibration.pool)
+        self._by_product = bool(dynamics.offset_variance.any())
+        belief = replace(drift.first_belief(dynamics), loss=calibration.loss, spread=calibration.spread)
+        self.learner = Learner(dynamics, belief, calibration.pool)
         self.stretch = Stretch(calibration.stretch)
         # For each part that may yet be read: expected, doubt, correction and variance.
         self._parts = PartWindow((FIELDS_PER_PART, len(dynamics.noise)))
         self._products = PartWindow((), np.float64)
         self._newest = -1
-
-    def begin(self, serial: int, time: int) -> None:
-        """Carries on from the end of the history if the first part follows it closely, else starts afresh."""
-        calibration = self._calibration
-        belief, offsets = calibration.belief, calibration.offsets
-        gap = (time - calibration.end) / calibration.cycle
-        if not 0 < gap < calibration.dynamics.spans[drift.LEVEL].min():
-            fresh = drift.first_belief(calibration.dynamics)
-            belief, offsets, gap = replace(fresh, loss=belief.loss), {}, 0
-        self.learner.adopt(replace(belief, serial=belief.serial + serial - gap), offsets)
 
     def process(
         self, exits: Rows | None, readings: Readings | None
@@ -113,12 +99,8 @@ class Gauge:
 
     def predict(self, rows: Rows) -> Prediction:
         view = self.learner.outlook.at(rows.order).swapaxes(0, 1)
-        swings = self._swings(rows.expected, rows.product)
-        correction, variance, live = drift.predict(self._for_rows, view, rows.serial, swings)
-        if self._by_product:
-            offsets = self.learner.offsets_at(rows.order, rows.product)
-            correction, variance = correction + offsets[:, 0], variance + offsets[:, 1]
-        return Prediction(correction, variance, live)
+        offset = self.learner.offsets_at(rows.order, rows.product)
+        return Prediction(*drift.predict(self._for_rows, view, offset, rows.serial, rows.expected))
 
     def sd(self, rows: Rows, prediction: Prediction) -> Floats:
         aided = prediction.variance * self.stretch.factor.at(rows.order)
@@ -181,9 +163,8 @@ class Gauge:
 
     def _learn(self, readings: Readings, age: Ints) -> list[Pool]:
         (expected, doubt, _, _), products = self._recall(readings.serial, age)
-        swings = self._swings(expected, products)
         seen = Observation(
-            readings.serial.astype(float), NO_PRODUCT, readings.values - expected, swings, doubt
+            readings.serial.astype(float), NO_PRODUCT, readings.values - expected, expected, doubt
         )
         return self.learner.learn(readings.order, products, seen, ~np.isnan(readings.replaces))
 
@@ -197,14 +178,3 @@ class Gauge:
         return Published(
             value, np.sqrt(variance * self.stretch.factor.at(readings.order) + doubt), products, age
         )
-
-    def _swings(self, expected: Floats, products: Floats) -> Floats:
-        """The output less its usual for the product. A change of product is no test of trust in the network."""
-        centres = self._calibration.centres
-        if not self._by_product:
-            return expected - centres[NO_PRODUCT]
-        swings = np.zeros(expected.shape)
-        for product in centres.keys() & products.tolist():
-            same = products == product
-            swings[same] = expected[same] - centres[product]
-        return swings

@@ -34,7 +34,7 @@ class _Update(NamedTuple):
 
 
 class Learner:
-    def __init__(self, dynamics: Dynamics, belief: Belief, offsets: dict[float, Floats], pool: int) -> None:
+    def __init__(self, dynamics: Dynamics, belief: Belief, pool: int) -> None:
         """`pool` is the number of parts that one update may cover without costing accuracy."""
         self._dynamics = dynamics
         self._pool = pool
@@ -45,24 +45,23 @@ class Learner:
         nothing = np.empty((0, len(dynamics.noise)))
         self._waiting = Observation(np.empty(0), NO_PRODUCT, nothing, nothing, nothing)
         self._changed_offsets: list[Timeline] = []
-        self.adopt(belief, offsets)
+        self._adopt(belief, {})
 
-    def adopt(self, belief: Belief, offsets: dict[float, Floats]) -> None:
+    def _adopt(self, belief: Belief, offsets: dict[float, Floats]) -> None:
         self.belief = belief
         self.outlook = Timeline(drift.outlook(belief))
         self._offsets = {product: Timeline(offset) for product, offset in offsets.items()}
 
-    @property
-    def offsets(self) -> dict[float, Floats]:
-        return {product: offset.latest for product, offset in self._offsets.items()}
-
     def offsets_at(self, orders: Ints, products: Floats) -> Floats:
-        """[row, mean or variance, quality index]"""
+        """[field, row, quality index], with one row for all where they are alike."""
+        distinct = set(products.tolist())
+        if len(distinct) == 1:
+            return self._offset_at(distinct.pop(), orders).swapaxes(0, 1)
         offsets = np.empty((len(orders), *self._first_offset.shape))
-        for product in set(products.tolist()):
-            rows, known = products == product, self._offsets.get(product)
-            offsets[rows] = known.at(orders[rows]) if known else self._first_offset
-        return offsets
+        for product in distinct:
+            rows = products == product
+            offsets[rows] = self._offset_at(product, orders[rows])
+        return offsets.swapaxes(0, 1)
 
     def settle(self) -> None:
         self.outlook.settle()
@@ -76,7 +75,7 @@ class Learner:
             np.concatenate([waiting.serials, new.serials]),
             NO_PRODUCT,
             np.concatenate([waiting.errors, np.where(corrects, np.nan, new.errors)]),
-            np.concatenate([waiting.swings, new.swings]),
+            np.concatenate([waiting.expected, new.expected]),
             np.concatenate([waiting.doubts, new.doubts]),
         )
         serials, product_of = rows.serials.tolist(), [waiting.product] * held + products.tolist()
@@ -112,7 +111,8 @@ class Learner:
 
     def snapshot(self) -> Plain:
         # The state before the revisable updates, from which `restore` works them out again.
-        offsets = self.offsets | {past.seen.product: past.offset for past in reversed(self._updates)}
+        offsets = {product: offset.latest for product, offset in self._offsets.items()}
+        offsets |= {past.seen.product: past.offset for past in reversed(self._updates)}
         return {
             "belief": asdict(self._updates[0].belief if self._updates else self.belief),
             "offsets": offsets,
@@ -123,13 +123,16 @@ class Learner:
         }
 
     def restore(self, state: Plain) -> None:
-        self.adopt(Belief(**state["belief"]), state["offsets"])
+        self._adopt(Belief(**state["belief"]), state["offsets"])
         self._updates.clear()
         for seen in state["updates"]:
             self._apply(Observation(**seen), 0)
         self.settle()
         self._waiting = Observation(**state["waiting"])
         self._credit, self._newest = state["credit"], state["newest"]
+
+    def _offset_at(self, product: float, orders: Ints) -> Floats:
+        return self._offsets[product].at(orders) if product in self._offsets else self._first_offset[None]
 
     def _is_due(self, serial: float) -> bool:
         if self._pool == 1:
@@ -147,12 +150,11 @@ class Learner:
         self._updates.append(_Update(self.belief, offset, seen))
         self.belief, offset = drift.update(self._dynamics, self.belief, offset, seen)
         self.outlook.change(order, drift.outlook(self.belief))
-        if seen.product != NO_PRODUCT:
-            self._set_offset(seen.product, offset, order)
+        self._set_offset(seen.product, offset, order)
 
     def _set_offset(self, product: float, offset: Floats, order: int) -> None:
         if product not in self._offsets:
-            if product == NO_PRODUCT or len(self._offsets) >= MAX_PRODUCTS:
+            if len(self._offsets) >= MAX_PRODUCTS:
                 return
             self._offsets[product] = Timeline(self._first_offset)
         self._offsets[product].change(order, offset)
@@ -175,7 +177,7 @@ class Learner:
 
 def _rows(rows: Observation, start: int, end: int, product: float) -> Observation:
     # Copies, so that what is kept does not hold on to a whole batch.
-    errors, swings, doubts = np.array(
-        [rows.errors[start:end], rows.swings[start:end], rows.doubts[start:end]]
+    errors, expected, doubts = np.array(
+        [rows.errors[start:end], rows.expected[start:end], rows.doubts[start:end]]
     )
-    return Observation(rows.serials[start:end].copy(), product, errors, swings, doubts)
+    return Observation(rows.serials[start:end].copy(), product, errors, expected, doubts)

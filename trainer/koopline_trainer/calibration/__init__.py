@@ -8,7 +8,7 @@ from koopline_edge.estimation.model import Model
 from koopline_trainer.calibration.gauges import fit_gauges, reading_sd
 from koopline_trainer.calibration.inputs import fit_forecast, fit_inputs
 from koopline_trainer.parts import Parts
-from koopline_trainer.sdk.part_features import feature_chunks
+from koopline_trainer.sdk.part_features import part_features
 
 _PROBED_PARTS = 200
 _FORECAST_PARTS = 3000
@@ -16,15 +16,10 @@ _FORECAST_PARTS = 3000
 
 def fit_feedback(bundle: Bundle, parts: Parts, held_out: Floats) -> Plain:
     model = Model(bundle, "cpu")
-    probed = np.zeros(len(parts), bool)
-    probed[np.random.default_rng(0).permutation(len(parts))[:_PROBED_PARTS]] = True
-    outputs, samples = [], []
-    for rows, features in feature_chunks(model, parts):
-        outputs.append(model.network.run_line(features))
-        samples.append([own[probed[rows]] for own in features])
-    section = fit_gauges(parts, np.concatenate(outputs), held_out)
+    section = fit_gauges(parts, held_out)
     unaided = np.concatenate([gauge["unaided_width"] for gauge in section["gauges"].values()])
-    sample = [np.concatenate(stage) for stage in zip(*samples, strict=True)]
+    probed = np.sort(np.random.default_rng(0).permutation(len(parts))[:_PROBED_PARTS])
+    sample = part_features(model, parts, probed)
     complete = np.flatnonzero(parts.left.all(axis=1))
     recent = parts.take(complete[-_FORECAST_PARTS:] if len(complete) else slice(-_FORECAST_PARTS, None))
     times = parts.time[:, 0]

@@ -31,21 +31,23 @@ def fit_dynamics(errors: Floats, outputs: Floats, products: Floats, fallback_sd:
 
 def _fit_index(
     errors: Floats, outputs: Floats, products: Floats, fallback_sd: float
-) -> tuple[float, Floats, Floats, float, float, float]:
+) -> tuple[float, Floats, Floats, float, float, float, float]:
     serials = np.flatnonzero(~np.isnan(errors))
     spacing = (serials[-1] - serials[0]) / (len(serials) - 1) if len(serials) > 1 else 1.0
     spans = spacing * np.geomspace(_SHORTEST_SPAN_IN_READINGS, max(len(serials), 200), LEVEL + 1)
     errors, outputs, products = errors[serials], outputs[serials], products[serials]
     if len(serials) < MIN_READINGS or np.ptp(errors) < 1e-3 * fallback_sd:
         unaided = max(fallback_sd**2, float(np.mean(errors**2)) if len(errors) else 0.0)
-        return unaided / 2, np.full(LEVEL + 1, unaided / 6), spans, unaided / 10, unaided, 0.0
+        return unaided / 2, np.full(LEVEL + 1, unaided / 6), spans, unaided / 10, unaided, 0.0, 1.0
     unaided = float(np.mean(errors**2))
     gain = _fit_gain(errors, outputs, products)
     noise, *drifts, offset = _fit_variogram(serials, errors, gain * outputs, products, spans)
     noise = max(noise, 0.05 * drifts[0], 1e-4 * unaided)
     # A product that the history never ran beside another may still differ.
     offset = max(offset, 0.1 * noise)
-    return noise, np.maximum(drifts, _MIN_DRIFT * noise), spans, offset, unaided, gain
+    # Where the output moves far more than the errors do, the gain cannot be far from what it was.
+    gain_doubt = min(1.0, 4 * unaided / max(float(outputs.var()), unaided))
+    return noise, np.maximum(drifts, _MIN_DRIFT * noise), spans, offset, unaided, gain, gain_doubt
 
 
 def _fit_gain(errors: Floats, outputs: Floats, products: Floats) -> float:
