@@ -57,16 +57,22 @@ class FeedbackRig:
             order, value = (serials + stage * transit) * 10**6 + stage, self.outputs[:, own.start :]
             product = product_codes(self.parts, stage)
             groups.append(Outputs(stage, order, serials, product, value, np.zeros(value.shape)))
-            if here := sorted((each for each in readings if each.stage == stage), key=lambda each: each.after):
+            if here := sorted(
+                (each for each in readings if each.stage == stage), key=lambda each: each.after
+            ):
                 after, serial = np.array([(each.after + stage * transit, each.part) for each in here]).T
                 values = np.array([each.values for each in here], float)
                 replaces = np.array([each.replaces or [np.nan] * values.shape[1] for each in here])
-                order = after * 10**6 + 1000 * (1 + np.arange(len(here)) - np.searchsorted(after, after)) + stage
+                order = (
+                    after * 10**6 + 1000 * (1 + np.arange(len(here)) - np.searchsorted(after, after)) + stage
+                )
                 read.append(Readings(stage, order, serial, [], after, after, values, replaces))
         self.feedback = Feedback(line, self.section)
         corrected, _ = self.feedback.process(groups, read)
         widths = [len(stage.quality) for stage in line.stages]
-        correction = np.hstack([out.correction[:, :width] for out, width in zip(corrected, widths, strict=True)])
+        correction = np.hstack(
+            [out.correction[:, :width] for out, width in zip(corrected, widths, strict=True)]
+        )
         sd = np.hstack([out.sd[:, :width] for out, width in zip(corrected, widths, strict=True)])
         return self.outputs + correction, sd
 
@@ -82,7 +88,9 @@ def split_event(event, cuts):
             if stage in stages
         }
         rows = slice(start, end)
-        pieces.append(PartValues(event.arrival[rows], event.time[rows], stages, event.part[rows], values, event.labels))
+        pieces.append(
+            PartValues(event.arrival[rows], event.time[rows], stages, event.part[rows], values, event.labels)
+        )
     return pieces
 
 

@@ -31,7 +31,13 @@ def production():
     oven = np.repeat(random.normal(size=COUNT // 50), 50)
     recipe = random.choice(["A", "B"], COUNT // 40).repeat(40)
     width = 2 * force + (recipe == "B") + 0.2 * hidden + 0.05 * wander(random, COUNT, 500)
-    press = {"force": force, "twin": force + 0.1 * twin, "idle": idle, "fixed": np.full(COUNT, 80.0), "recipe": recipe}
+    press = {
+        "force": force,
+        "twin": force + 0.1 * twin,
+        "idle": idle,
+        "fixed": np.full(COUNT, 80.0),
+        "recipe": recipe,
+    }
     settings = {
         "oven": {"role": "control"},
         "draught": {"role": "noise"},
@@ -64,7 +70,9 @@ def run(model, parts, readings=None, delay=1.0, line=None):
 
 
 def covered(rig, stage, readings, column=0):
-    return np.mean((rig.scored("low", stage)[:, column] <= readings) & (readings <= rig.scored("high", stage)[:, column]))
+    return np.mean(
+        (rig.scored("low", stage)[:, column] <= readings) & (readings <= rig.scored("high", stage)[:, column])
+    )
 
 
 def eventful(parts):
@@ -86,7 +94,9 @@ def eventful(parts):
 def assert_same(first, second):
     for stage in (0, 1):
         for field in EstimatorRig.FIELDS:
-            np.testing.assert_allclose(first.scored(field, stage), second.scored(field, stage), atol=2e-4, err_msg=field)
+            np.testing.assert_allclose(
+                first.scored(field, stage), second.scored(field, stage), atol=2e-4, err_msg=field
+            )
         for field in ("value", "sd", "upper"):
             np.testing.assert_allclose(first.compared(field, stage), second.compared(field, stage), atol=2e-4)
 
@@ -96,7 +106,10 @@ def test_where_batches_are_cut_changes_nothing(model, parts):
     whole = EstimatorRig(model).run([event])
     assert set(whole.scored("status", 1)) == {Status.OK, Status.DEGRADED, Status.UNFAMILIAR}
     assert any(np.isfinite(each.readings.replaces).any() for each in whole.batches[0].compared)
-    for cuts in (range(1, len(event.part)), np.unique(np.random.default_rng(0).integers(1, len(event.part), 60))):
+    for cuts in (
+        range(1, len(event.part)),
+        np.unique(np.random.default_rng(0).integers(1, len(event.part), 60)),
+    ):
         assert_same(EstimatorRig(model).run(split_event(event, cuts)), whole)
 
 
@@ -152,7 +165,12 @@ def test_a_site_can_set_a_one_sided_limit_without_retraining(model, parts):
 
 @pytest.mark.parametrize(
     ("lost", "widening"),
-    [([IDLE], (1, 1.1)), ([FORCE], (1, 1.6)), ([FORCE, TWIN], (4, 12)), ([FORCE, TWIN, IDLE, FIXED, RECIPE], (4, 12))],
+    [
+        ([IDLE], (1, 1.1)),
+        ([FORCE], (1, 1.6)),
+        ([FORCE, TWIN], (4, 12)),
+        ([FORCE, TWIN, IDLE, FIXED, RECIPE], (4, 12)),
+    ],
 )
 def test_missing_inputs_widen_the_interval_by_what_they_would_have_told(model, parts, lost, widening):
     complete = run(model, parts)
@@ -181,7 +199,9 @@ def test_readings_of_degraded_parts_do_not_spoil_later_estimates(model, parts):
         (RECIPE, label_code("C"), Status.UNFAMILIAR),
     ],
 )
-def test_only_novelty_that_matters_is_unfamiliar_and_it_widens_the_interval(model, parts, signal, value, status):
+def test_only_novelty_that_matters_is_unfamiliar_and_it_widens_the_interval(
+    model, parts, signal, value, status
+):
     parts.signals[10, signal] = value
     rig = run(model, replace(parts.take(slice(20)), labels=parts.labels | {label_code("C"): "C"}))
     for stage in (0, 1):
@@ -208,7 +228,9 @@ def test_readings_that_contradict_the_estimates_leave_them_unfamiliar(model, par
 def test_a_new_product_becomes_familiar_once_readings_have_taught_its_offset(model, parts):
     parts.signals[100:, RECIPE] = label_code("C")
     parts.readings[100:, 0] = 2 * parts.signals[100:, FORCE] + 5
-    rig = run(model, replace(parts, labels=parts.labels | {label_code("C"): "C"}), parts.readings * [1, np.nan])
+    rig = run(
+        model, replace(parts, labels=parts.labels | {label_code("C"): "C"}), parts.readings * [1, np.nan]
+    )
     assert rig.scored("status", 0)[100] == Status.UNFAMILIAR and not rig.scored("status", 0)[140:].any()
     assert rms((rig.scored("value", 0)[:, 0] - parts.readings[:, 0])[140:]) < 0.3
 
@@ -248,7 +270,9 @@ def test_stages_without_signals_or_without_quality_get_estimates():
     force, idle, noise = random.normal(size=(3, 400))
     parts = make_parts(({"force": force}, {}), ({}, {"width": force + 0.1 * noise}), ({"idle": idle}, {}))
     trained = fit(parts.take(slice(300)), Options(effort=0.1))
-    model = Model(trained.bundle.with_section("feedback", fit_feedback(trained.bundle, trained.parts, trained.held_out)))
+    model = Model(
+        trained.bundle.with_section("feedback", fit_feedback(trained.bundle, trained.parts, trained.held_out))
+    )
     later = parts.take(slice(300, None))
     rig = run(model, later, later.readings)
     assert [rig.scored("value", stage).shape for stage in range(3)] == [(100, 1), (100, 1), (100, 0)]

@@ -18,7 +18,9 @@ def one_index(drift=0.0, seed=0, noise=1.0, output=None, history=HISTORY):
     random = np.random.default_rng(seed)
     signal = 3 * wander(random, COUNT, 20)
     readings = 50 + signal + drift + noise * random.normal(size=COUNT)
-    rig = FeedbackRig(make_parts(({}, {"y": readings})), 50 + (signal if output is None else output(signal)), history)
+    rig = FeedbackRig(
+        make_parts(({}, {"y": readings})), 50 + (signal if output is None else output(signal)), history
+    )
     return rig, (50 + signal + drift)[history:, None]
 
 
@@ -52,9 +54,12 @@ def test_a_reading_changes_nothing_before_it_arrives():
 @pytest.mark.parametrize("wild", [30, -1e4, 1e15])
 def test_one_wild_reading_drags_neither_estimate_nor_interval(wild):
     rig, _ = one_index(wander(np.random.default_rng(1), COUNT, 300))
-    spoilt = rig.truth.copy()
-    spoilt[500] += wild
-    (value, sd), (sound, sound_sd) = rig.run(rig.readings(10, values=spoilt)), rig.run(rig.readings(10))
+    spoilt, lost = rig.truth.copy(), rig.truth.copy()
+    spoilt[500], lost[500] = spoilt[500] + wild, np.nan
+    (value, sd), (sound, sound_sd) = (
+        rig.run(rig.readings(10, values=spoilt)),
+        rig.run(rig.readings(10, values=lost)),
+    )
     assert np.abs(value - sound).max() < 0.6
     assert (sd / sound_sd).max() < 1.35
 
@@ -154,7 +159,10 @@ def test_indices_of_one_stage_may_be_read_at_different_rates():
     drifts = np.array([3 * wander(random, COUNT, 1500) for _ in range(2)]).T
     inline, lab = (drifts + 0.5 * random.normal(size=drifts.shape)).T
     rig = FeedbackRig(make_parts(({}, {"inline": inline, "lab": sparse(lab, 40)})), np.zeros((COUNT, 2)))
-    readings = [*rig.readings(values=rig.truth * [1, np.nan]), *rig.readings(late=60, values=rig.truth * [np.nan, 1])]
+    readings = [
+        *rig.readings(values=rig.truth * [1, np.nan]),
+        *rig.readings(late=60, values=rig.truth * [np.nan, 1]),
+    ]
     errors = rig.run(readings)[0] - drifts[HISTORY:]
     assert rms(errors[:, 0]) < 0.35 and rms(errors[:, 1]) < 1.3
 
@@ -204,7 +212,9 @@ def test_the_unit_of_a_reading_does_not_matter(unit):
     np.testing.assert_allclose(scaled / unit, plain, atol=1e-3)
 
 
-@pytest.mark.parametrize("readings", [np.zeros(COUNT), np.full(COUNT, 7.0), sparse(np.arange(COUNT) % 7.0, 500)])
+@pytest.mark.parametrize(
+    "readings", [np.zeros(COUNT), np.full(COUNT, 7.0), sparse(np.arange(COUNT) % 7.0, 500)]
+)
 def test_a_constant_or_hardly_read_index_gets_finite_estimates(readings):
     rig = FeedbackRig(make_parts(({}, {"y": readings})), np.full(COUNT, np.nanmean(readings)))
     value, sd = rig.run(rig.readings())

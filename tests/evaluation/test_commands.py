@@ -33,7 +33,9 @@ def write_history(path, first, count, read=True):
     times = np.datetime64("2027-01-01T00:00:00") + np.arange(first, first + count)
     columns = [times, force, heat, *((width, gloss) if read else ())]
     names = ["time", "force", "heat", WIDTH, "gloss"][: len(columns)]
-    path.write_text("\n".join(",".join(map(str, row)) for row in [names, *zip(*columns, strict=True)]), "utf-8")
+    path.write_text(
+        "\n".join(",".join(map(str, row)) for row in [names, *zip(*columns, strict=True)]), "utf-8"
+    )
     return width
 
 
@@ -62,7 +64,9 @@ def test_evaluate_scores_the_very_estimates_that_replay_publishes(folder, later,
     scores = evaluated(capsys, folder, path, gauge_delay=20)
     replay(folder / "model.koop", [path], gauge_delay=20)
     messages = map(json.loads, capsys.readouterr().out.splitlines())
-    published = [each["payload"]["quality"][WIDTH] for each in messages if each["topic"].endswith("estimate/pressing")]
+    published = [
+        each["payload"]["quality"][WIDTH] for each in messages if each["topic"].endswith("estimate/pressing")
+    ]
     value, low, high = (np.array([each[key] for each in published]) for key in ("value", "low", "high"))
     first = scores["quality"][0]
     assert first["errors"]["koopline"] == pytest.approx(rms(value - width), rel=1e-4)
@@ -80,7 +84,9 @@ def test_readings_can_be_withheld_and_are_still_scored(folder, later, capsys):
 def test_evaluate_prints_verdicts_then_figures(folder, later, capsys):
     evaluate(folder / "model.koop", [later[0]])
     printed = capsys.readouterr()
-    assert printed.out.index("gloss: Not predictable from these signals.") < printed.out.index("last reading  gauge")
+    assert printed.out.index("gloss: Not predictable from these signals.") < printed.out.index(
+        "last reading  gauge"
+    )
     assert "flatter" not in printed.err
 
 
@@ -101,7 +107,9 @@ def test_a_report_that_cannot_be_written_is_refused_before_the_work(tmp_path):
 
 
 @pytest.mark.parametrize("command", ["train", "evaluate", "evaluate two parts"])
-def test_the_report_opens_with_verdicts_fetches_nothing_and_keeps_names_as_text(folder, later, tmp_path, command):
+def test_the_report_opens_with_verdicts_fetches_nothing_and_keeps_names_as_text(
+    folder, later, tmp_path, command
+):
     path = folder / "model.report.html"
     if command != "train":
         path = tmp_path / "out.html"
@@ -109,7 +117,11 @@ def test_the_report_opens_with_verdicts_fetches_nothing_and_keeps_names_as_text(
         evaluate(folder / "model.koop", [later[0]], report=path)
     page = path.read_text("utf-8")
     headings = re.findall("<h2>(.*?)</h2>", page)
-    assert headings[0] == "Verdict" and headings[-3:] == ["Error by operating region", "Koopman eigenvalues", "Sensitivity"]
+    assert headings[0] == "Verdict" and headings[-3:] == [
+        "Error by operating region",
+        "Koopman eigenvalues",
+        "Sensitivity",
+    ]
     assert ("Too few" if "two" in command else "Better than the mean and the last reading.") in page
     assert "<script" not in page and "<b>mm" not in page and "&lt;script&gt;$W_1$ &amp; ü" in page
     images = re.findall(r'(?:src|href)="([^"]*)"', page)

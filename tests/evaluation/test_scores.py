@@ -18,8 +18,13 @@ def judged(readings, unaided, correction=0.0, half=1.0, lower=np.nan, upper=np.n
     parts = make_parts(({}, {"y": np.array(readings, float)}))
     unaided = np.array(unaided, float)
     value = unaided + correction
-    columns = [np.broadcast_to(each, value.shape)[:, None] for each in (value, unaided, value - half, value + half, lower, upper)]
-    return score("model", parts, Played(*columns, None), np.zeros(1), parts.readings if fed else None, 0.0).quality[0]
+    columns = [
+        np.broadcast_to(each, value.shape)[:, None]
+        for each in (value, unaided, value - half, value + half, lower, upper)
+    ]
+    return score(
+        "model", parts, Played(*columns, None), np.zeros(1), parts.readings if fed else None, 0.0
+    ).quality[0]
 
 
 @pytest.mark.parametrize(
@@ -27,12 +32,19 @@ def judged(readings, unaided, correction=0.0, half=1.0, lower=np.nan, upper=np.n
 )
 def test_the_last_reading_is_the_last_to_have_arrived_and_never_the_parts_own(delay, expected):
     parts = make_parts(({}, {"y": [1, np.nan, 3, 4, 5]}))
-    assert moving_average(parts.readings, exit_times(parts), delay, 1.0, np.array([9.0]))[:, 0].tolist() == expected
+    assert (
+        moving_average(parts.readings, exit_times(parts), delay, 1.0, np.array([9.0]))[:, 0].tolist()
+        == expected
+    )
 
 
 def test_the_gauge_average_weighs_the_newest_reading_by_the_rate():
     parts = make_parts(({}, {"y": [8.0, 0, 0]}))
-    assert moving_average(parts.readings, exit_times(parts), 0, 0.25, np.zeros(1))[:, 0].tolist() == [0, 2, 1.5]
+    assert moving_average(parts.readings, exit_times(parts), 0, 0.25, np.zeros(1))[:, 0].tolist() == [
+        0,
+        2,
+        1.5,
+    ]
 
 
 def test_errors_coverage_and_width_count_only_parts_that_were_read():

@@ -91,7 +91,9 @@ def first_belief(dynamics: Dynamics) -> Belief:
     mean = np.zeros((GAIN + 1, len(_PACES), len(zeros)))
     mean[GAIN] = dynamics.gain
     variances = dynamics.variances.copy()
-    variances[LEVEL] = np.maximum(variances[LEVEL], dynamics.unaided - dynamics.noise - dynamics.offset_variance)
+    variances[LEVEL] = np.maximum(
+        variances[LEVEL], dynamics.unaided - dynamics.noise - dynamics.offset_variance
+    )
     covariance = np.zeros((GAIN + 1, *mean.shape))
     covariance[_DIAGONAL, _DIAGONAL] = variances[:, None] * np.minimum(_PACES, 1)
     covariance[GAIN, GAIN] = _GAIN_SDS**2 * dynamics.gain_doubt
@@ -132,7 +134,9 @@ def update(dynamics: Dynamics, belief: Belief, offset: Floats, seen: Observation
     weights = _weights(belief)
     miss, usual = (weights * misses).sum(axis=0), (weights * variance).sum(axis=0)
     square, typical = miss * miss, usual * belief.spread
-    again = (belief.streak * miss * belief.surprise > 0) & (square > (_SURPRISE_AGAIN * _SURPRISE) ** 2 * typical)
+    again = (belief.streak * miss * belief.surprise > 0) & (
+        square > (_SURPRISE_AGAIN * _SURPRISE) ** 2 * typical
+    )
     surprising = square > _SURPRISE**2 * typical
     streak = np.where(read, np.where(again, belief.streak + 1, surprising), belief.streak)
     losses = _LOSS_RATE * misses * misses / typical
@@ -224,7 +228,9 @@ def _advance(dynamics: Dynamics, belief: Belief, gap: Floats, moved: Floats) -> 
     covariance[LEVEL] += moved * covariance[GAIN]
     covariance[:, LEVEL] += moved * covariance[:, GAIN]
     covariance[_DIAGONAL, _DIAGONAL] += new[:, None] * _PACES
-    covariance[GAIN, GAIN] += _GAIN_RENEWAL * (gap > 0) * (_GAIN_SDS**2 * dynamics.gain_doubt - covariance[GAIN, GAIN])
+    covariance[GAIN, GAIN] += (
+        _GAIN_RENEWAL * (gap > 0) * (_GAIN_SDS**2 * dynamics.gain_doubt - covariance[GAIN, GAIN])
+    )
     return mean, covariance
 
 

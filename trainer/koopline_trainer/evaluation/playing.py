@@ -70,9 +70,7 @@ def rehearse(model: Model, parts: Parts, held_out: Floats) -> Played:
     groups, readings = [], []
     for stage, own in enumerate(line.quality_columns):
         order, outputs, never = 2 * stages * rows + stage, filled[rows, own.start :], np.zeros_like(rows)
-        groups.append(
-            Outputs(stage, order, rows, product_codes(parts, stage)[rows], outputs, 0 * outputs)
-        )
+        groups.append(Outputs(stage, order, rows, product_codes(parts, stage)[rows], outputs, 0 * outputs))
         values = parts.readings[rows, own]
         read = ~np.isnan(values).all(axis=1)
         if read.any():
