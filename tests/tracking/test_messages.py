@@ -4,7 +4,7 @@ import pytest
 
 from koopline_edge.errors import UserError
 from koopline_edge.events import Restart
-from tests.tracking.rig import DAY, HOUR, Rig, moment
+from tests.tracking.rig import DAY, HOUR, Rig, moment, samples
 
 LINE = """
 stages:
@@ -281,6 +281,24 @@ def test_tags_supply_setpoints_and_the_signals_that_messages_leave_out():
         ((1, 2, 40, "x"), (9, None, None, None, True)),
         ((1, 2, None, "x"), (9, None, None, None, False)),
     ]
+
+
+def test_a_live_line_allows_no_advice_until_its_enable_tag_is_heard():
+    rig = Rig(LINE + "enable: Auto")
+    rig.feed(Restart(moment(0)))
+    rig.send(0, "p", A=1, B=2)
+    rig.set(Auto=1)
+    rig.send(0, "q", A=1, B=2)
+    assert [row.extra[-1] for row in rig.rows] == [False, True]
+
+
+def test_labels_are_forgotten_unless_they_are_in_use():
+    rig = Rig("stages: [{name: a, track: {id: Id}, signals: {Lot: {categorical: true}}}]")
+    rig.set(Lot="first")
+    for start in range(0, 12_000, 1000):
+        rig.feed(samples(rig.line, [(at, at, "Id", f"p{at}") for at in range(start, start + 1000)]))
+    assert rig.finish().exits(0) == [(f"p{at}", "first") for at in range(12_000)]
+    assert len(rig.tracker.snapshot()["labels"]) < 6500
 
 
 def test_a_reading_with_only_a_time_goes_to_the_nearest_named_part(rig):

@@ -36,6 +36,7 @@ def rig():
     [
         ([17, 18, 18, 19, 22], [0, 1, 0, 1, 3]),
         ([1, 0, 1, 1, 0, 1], [1, 0, 1, 0, 0, 1]),
+        ([0, 5, 0, 5], [0, 1, 0, 1]),
         ([65534, 65535, 0, 1], [0, 1, 1, 1]),
         ([32767, -32768, -32767], [0, 1, 1]),
         ([531, 532, 0, 1], [0, 1, 0, 1]),
@@ -46,7 +47,22 @@ def rig():
 )
 def test_counters_triggers_wraps_and_resets_are_told_apart(values, parts):
     counter = PartCounter()
-    assert [counter.count(value, False) for value in values] == parts
+    assert [counter.count(value, initial=False, opening=not at) for at, value in enumerate(values)] == parts
+
+
+def test_a_counter_that_is_first_heard_in_mid_run_has_just_moved():
+    rig = two_stages("{done: Count}", "{fifo: Out}")
+    rig.at(0, Force=1, Heat=2)
+    rig.at(5, Count=501)
+    rig.at(20, Out=77)
+    rig.finish()
+    assert (rig.exits(0), rig.exits(1)) == ([("1", 1)], [("1", 2)])
+
+
+def test_a_history_s_opening_count_is_no_part_on_a_server_that_began_at_zero(rig):
+    rig.at(0, Id="a", Count=500, Force=0)
+    rig.at(5, Count=501, Force=1)
+    assert rig.finish().exits(0) == [("a", 1)]
 
 
 def test_the_manual_s_example_follows_parts_from_press_to_oven():

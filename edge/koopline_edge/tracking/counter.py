@@ -15,19 +15,21 @@ class PartCounter(Struct):
     # The least rise seen so far. A mould with four cavities may count four for each cycle.
     step: float | None = None
 
-    def count(self, value: float, initial: bool) -> int:
-        """How many parts a new value stands for."""
+    def count(self, value: float, *, initial: bool, opening: bool) -> int:
+        """How many parts a new value stands for. `opening` says that it came with the line's first samples."""
         if not isfinite(value):
             return 0
         before, self.value = self.value, value
         if before is None:
-            # Any other first value says where the count stands, and not that it has just moved.
-            return int(value == 1 and not initial)
+            # A first value that comes with all the others says where the count stands, and not that it has moved.
+            return int(not initial and (value == 1 if opening else value != 0))
         if value > before:
+            is_first_write = opening and before == 0 and value > 1
             self.step = min(self.step or value - before, value - before)
             parts = round((value - before) / self.step)
-            return parts if parts <= _LONGEST_JUMP else 1
+            return 0 if is_first_write else parts if parts <= _LONGEST_JUMP else 1
         if value == before:
             return 0
-        wrapped = before + (self.step or 1) in _WRAPS
-        return int(wrapped or (value == (self.step or 1) and not initial))
+        step = self.step or 1
+        wrapped = before > step and before + step in _WRAPS
+        return int(wrapped or (value == step and not initial))

@@ -230,6 +230,7 @@ class TagTracking:
         step, last_step = 0, len(release.levels) - 1
         for time, follower, news in actions:
             while step < last_step and release.levels[step] < time:
+                floor.time = max(floor.time, release.levels[step])
                 step += 1
             if release.arrivals[step] > ledger.deadlines.next:
                 ledger.expire(release.arrivals[step])

@@ -177,6 +177,8 @@ class Tracker:
             self._tags.sequencer.add(Stream(arrival, time, sampled, tags, values))
 
     def _restart(self, arrival: int) -> None:
+        # A history of rows may lack the enable tag, but a live line gets no advice until that has been heard.
+        self._latest.in_use |= bool(self._line.enable)
         self._catch_up(self._clock)
         self._ledger.deadlines.postpone(self._clock, arrival)
         if self._tags:

@@ -7,7 +7,7 @@ from msgspec import Struct, convert, to_builtins
 
 from koopline_edge.arrays import Plain
 from koopline_edge.config.track import Machine, ParallelMachine, Track
-from koopline_edge.times import micros
+from koopline_edge.times import SECOND, micros
 from koopline_edge.tracking.counter import PartCounter
 from koopline_edge.tracking.deadlines import FOR_EVER
 from koopline_edge.tracking.floor import Cue, Floor, Queue
@@ -15,6 +15,9 @@ from koopline_edge.tracking.latches import Latches
 from koopline_edge.tracking.register import NEVER
 from koopline_edge.tracking.station import Station
 from koopline_edge.tracking.stream import run_starts
+
+# The line's first samples all come within this time.
+_OPENING = SECOND
 
 # When the samples were taken, when a signal last changed before them, and what the id, counter, former id and
 # scrap tags then held.
@@ -97,7 +100,8 @@ class Triggered(Station):
     def hear(self, time: int, news: _News) -> None:
         sampled, changed, (code, count, was, scrapped) = news
         state, initial = self._state, sampled == NEVER
-        cycles = state.counter.count(count, initial)
+        opening = time < self.floor.began + _OPENING
+        cycles = state.counter.count(count, initial=initial, opening=opening)
         if self._has_id:
             # A source that goes down says nothing of the part.
             if isfinite(code) or not initial:
@@ -111,7 +115,7 @@ class Triggered(Station):
             for cycle in range(cycles, 0, -1):
                 # Only the last of several cycles was seen: the values of the others are gone.
                 self._leave(time, time, sampled if cycle == 1 else NEVER)
-        if state.scrap_counter.count(scrapped, initial) and not initial:
+        if state.scrap_counter.count(scrapped, initial=initial, opening=opening) and not initial:
             self._scrap(time, sampled)
 
     def end(self) -> None:
