@@ -112,6 +112,10 @@ class Connection(asyncio.Protocol):
         return self._window - (self.sent - self.confirmed)
 
     @property
+    def is_half_free(self) -> bool:
+        return 2 * self.room >= self._window
+
+    @property
     def is_open(self) -> bool:
         return self._transport is not None and not self._transport.is_closing()
 

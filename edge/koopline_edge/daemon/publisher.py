@@ -27,7 +27,9 @@ class Publisher:
 
     def send(self, clock: int) -> None:
         connection, outbox = self._connection, self._store.outbox
-        while connection.room > 0 and (self._unsent or self._load_next()):
+        # Refilling the window at each answer would cost a system call for each message.
+        worth_sending = connection.is_half_free
+        while worth_sending and connection.room > 0 and (self._unsent or self._load_next()):
             self._send_one(self._unsent.popleft(), clock)
             if not self._unsent:
                 self._unconfirmed.append((connection.sent, self._position))

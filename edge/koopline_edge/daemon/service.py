@@ -6,17 +6,17 @@ import signal
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 from koopline_edge.arrays import Plain
 from koopline_edge.config.line import Line
 from koopline_edge.config.site import Site
-from koopline_edge.config.sources import OpcUaSource
 from koopline_edge.daemon import control_server, systemd
 from koopline_edge.daemon.broker import BrokerLink
 from koopline_edge.daemon.intake import BATCH_ROWS, Intake
 from koopline_edge.daemon.jobs import JobWorker
 from koopline_edge.daemon.pipeline import Pipeline
+from koopline_edge.daemon.services import services_for, sources_for
 from koopline_edge.daemon.succession import Succession
 from koopline_edge.engine import Output
 from koopline_edge.errors import UserError
@@ -28,7 +28,7 @@ from koopline_edge.times import format_time, now
 
 _TICK_SECONDS = 0.25
 _STATUS_SECONDS = 2
-_DRAIN_SECONDS = 2.5
+_DRAIN_SECONDS = 2
 _GOODBYE_SECONDS = 0.7
 _MAX_COMMANDS = 100
 # When this many messages came during one step, the next waits for more: until a lull, and no longer than the limit.
@@ -37,11 +37,6 @@ _LULL_SECONDS = 0.002
 _GATHER_SECONDS = 0.02
 
 logger = logging.getLogger(__name__)
-
-
-class Source(Protocol):
-    async def run(self) -> None: ...
-    def status(self) -> Plain: ...
 
 
 class Daemon:
@@ -57,14 +52,15 @@ class Daemon:
         self.observers: list[Callable[[Output], None]] = []
         self._work = asyncio.Event()
         self._stopping = asyncio.Event()
-        self._broker = BrokerLink(
+        self.broker = BrokerLink(
             site.mqtt, self.line.name, self.intake, self.pipeline.store, self._on_broker_activity
         )
         self._jobs = JobWorker(self.emit)
-        self._sources = self._make_sources()
         self._answers: dict[str, asyncio.Future[str | None]] = {}
         self._started = now()
         self._succession = Succession(site, self.pipeline, installed, self._swapped)
+        self._sources = sources_for(self)
+        self._services = services_for(self)
 
     @property
     def line(self) -> Line:
@@ -80,7 +76,10 @@ class Daemon:
         control = control_server.serve(control_server.listen(self.site.state), self.answer)
         sources = (source.run() for source in self._sources.values())
         feeding = _start(self._tick(), control, self._succession.run(), *sources)
-        serving = _start(self._step_when_woken(), self._jobs.run(), self._broker.run(self._announce))
+        services = (service.run() for service in self._services.values())
+        serving = _start(
+            self._step_when_woken(), self._jobs.run(), self.broker.run(self._announce), *services
+        )
         stopping = asyncio.create_task(self._stopping.wait())
         logger.info(
             "Serving %s with model %s on %s.", self.line.name, self._model.bundle.id, self._model.provider
@@ -96,6 +95,7 @@ class Daemon:
         finally:
             for task in (*feeding, *serving, stopping):
                 task.cancel()
+            await asyncio.wait([*feeding, *serving], timeout=_GOODBYE_SECONDS)
             self.pipeline.store.close()
 
     def emit(self, event: Event) -> None:
@@ -134,8 +134,9 @@ class Daemon:
             "inputs": dict(self.intake.counts),
             "scored": self.pipeline.estimates,
             "failed_batches": self.pipeline.failed_batches,
-            "broker": self._broker.status(),
+            "broker": self.broker.status(),
             "sources": {name: source.status() for name, source in self._sources.items()},
+            "services": {name: service.status() for name, service in self._services.items()},
             "store": self.pipeline.store.status(),
             "jobs": dict(self._jobs.counts),
             **self.pipeline.engine.status(),
@@ -144,17 +145,6 @@ class Daemon:
     @property
     def _model(self) -> Model:
         return self.pipeline.engine.model
-
-    def _make_sources(self) -> dict[str, Source]:
-        servers = [source for source in self.site.sources if isinstance(source, OpcUaSource)]
-        if not servers:
-            return {}
-        from koopline_edge.connectors.opcua import OpcUaReader
-
-        return {
-            f"{number}: {server.name}": OpcUaReader(server, self.line, self.emit)
-            for number, server in enumerate(servers, 1)
-        }
 
     async def _step_when_woken(self) -> None:
         while True:
@@ -176,7 +166,7 @@ class Daemon:
             await asyncio.sleep(_LULL_SECONDS)
 
     def _on_broker_activity(self) -> None:
-        self._broker.send()
+        self.broker.send()
         if self.intake.waiting:
             self._work.set()
 
@@ -184,8 +174,8 @@ class Daemon:
         batches, output, behind = self.intake.take(), None, False
         if batches or self.pipeline.has_work:
             output, behind = self.pipeline.step(batches, self.intake.clock.read())
-        self._broker.acknowledge()
-        self._broker.send()
+        self.broker.acknowledge()
+        self.broker.send()
         if output:
             self._deliver(output, behind)
 
@@ -218,22 +208,22 @@ class Daemon:
                 self._announce()
 
     def _announce(self) -> None:
-        self._broker.announce(self.status())
+        self.broker.announce(self.status())
         self._work.set()
 
     async def _drain(self, feeding: list["asyncio.Task[None]"]) -> None:
         """Finishes what there is time for. The rest is in the store, and the next start takes it up."""
         self._step()
-        self._broker.stop_listening()
+        self.broker.stop_listening()
         for task in feeding:
             task.cancel()
         deadline = time.monotonic() + _DRAIN_SECONDS
-        while (self.pipeline.has_work or self._broker.has_unsent) and time.monotonic() < deadline:
+        while (self.pipeline.has_work or self.broker.has_unsent) and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
         self._step()
         self.pipeline.commit(with_snapshot=True)
         with suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(self._broker.say_goodbye(self.status("stopped")), _GOODBYE_SECONDS)
+            await asyncio.wait_for(self.broker.say_goodbye(self.status("stopped")), _GOODBYE_SECONDS)
         logger.info("Stopped.")
 
 

@@ -6,11 +6,12 @@ from contextlib import closing
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from msgspec.structs import asdict
 
 from koopline_edge import plain
 from koopline_edge.arrays import Plain
-from koopline_edge.batches import Estimated, Exits, GivenUp, Readings, RunChange, Tracked
+from koopline_edge.batches import Estimated, Exits, GivenUp, Readings, RunChange, Scored, Tracked
 from koopline_edge.errors import UserError
 from koopline_edge.estimation.estimator import Estimator
 from koopline_edge.outlet import Message
@@ -30,22 +31,21 @@ class _AboutPart(msgspec.Struct):
 def parts_record(estimated: Estimated, estimator: Estimator, model: str) -> tuple[Plain, bytes]:
     """A batch as tracking gave it, with what was estimated in further columns, and the ids to find it by."""
     tracked = estimated.tracked
-    exits = [
-        asdict(scored.exits)
-        | {
-            "features": estimator.features_of(scored.exits.stage, scored.exits.serial),
-            "status": scored.status,
-            "value": scored.value,
-            "low": scored.low,
-            "high": scored.high,
-            "correction": scored.correction,
-        }
-        for scored in estimated.scored
-    ]
+    exits = [_exits_record(scored, estimator) for scored in estimated.scored]
     readings = [asdict(compared.readings) | {"published": compared.value} for compared in estimated.compared]
     parts = [part for group in (*exits, *readings) for part in group["part"]]
     parts += [lost.part for lost in tracked.given_up]
     return asdict(tracked) | {"model": model, "exits": exits, "readings": readings}, _keys(parts)
+
+
+def _exits_record(scored: Scored, estimator: Estimator) -> Plain:
+    exits = scored.exits
+    return asdict(exits) | {
+        "features": estimator.features_of(exits.stage, exits.serial),
+        "status": scored.status,
+        # The network computes no more digits than these.
+        **{name: getattr(scored, name).astype(np.float32) for name in ("value", "low", "high", "correction")},
+    }
 
 
 def messages_record(messages: Sequence[Message]) -> tuple[Plain, bytes]:

@@ -1,0 +1,31 @@
+"""The connectors that a site may ask for. Each is imported only then, since some take tens of megabytes."""
+
+from typing import TYPE_CHECKING, Protocol
+
+from koopline_edge.arrays import Plain
+from koopline_edge.config.sources import OpcUaSource
+
+if TYPE_CHECKING:
+    from koopline_edge.daemon.service import Daemon
+
+
+class Service(Protocol):
+    async def run(self) -> None:
+        """Runs until it is cancelled."""
+
+    def status(self) -> Plain: ...
+
+
+def sources_for(daemon: "Daemon") -> dict[str, Service]:
+    sources: dict[str, Service] = {}
+    for number, source in enumerate(daemon.site.sources, 1):
+        if isinstance(source, OpcUaSource):
+            from koopline_edge.connectors.opcua import OpcUaReader
+
+            sources[f"{number}: {source.name}"] = OpcUaReader(source, daemon.line, daemon.emit)
+    return sources
+
+
+def services_for(daemon: "Daemon") -> dict[str, Service]:
+    services: dict[str, Service] = {}
+    return services
