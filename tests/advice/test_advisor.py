@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -5,7 +7,8 @@ from koopline_edge import plain
 from koopline_edge.engine import Engine
 from koopline_edge.events import Command, JobResult
 from koopline_edge.times import SECOND, format_time
-from tests.advice.rig import Loop, advice_in, usual_model
+from koopline_trainer.simulator import Variable
+from tests.advice.rig import LINE, PLANT, Loop, advice_in, described, trained, usual_model
 
 
 def assert_alike(found, wanted):
@@ -100,3 +103,34 @@ def test_a_reply_is_recorded_beside_what_the_signals_showed():
 def test_a_malformed_reply_is_refused(arguments):
     [(_, refusal)] = Loop().feed([Command(0, "reply", arguments, "mqtt")]).commands
     assert "A reply needs" in refusal
+
+
+@pytest.mark.parametrize(
+    "site",
+    [
+        {"line": described(Force={"locked": True}, Heat={"locked": True})},
+        {"line_advice": False, "part": False},
+    ],
+    ids=["locked", "turned off"],
+)
+def test_a_restart_with_a_changed_site_file_takes_effect_at_once(site):
+    loop = Loop(follow=False).run(60)
+    loop.engine, state = Loop(**site).engine, plain.decode(plain.encode(loop.engine.snapshot()))
+    loop.engine.restore(state)
+    sent = len(loop.messages)
+    assert sent and len(loop.run(60).messages) == sent
+
+
+def test_stages_without_signals_or_quality_indices_are_passed_over():
+    press, oven = LINE["stages"]
+    stages = [
+        {**press, "quality": {}},
+        {"name": "belt", "signals": {}, "quality": {}},
+        oven,
+        {"name": "packing", "signals": {"Tension": {"role": "control"}}, "quality": {}},
+    ]
+    physics = [PLANT.stages[0], [], PLANT.stages[1], [Variable("Tension", 3.0, wander=0.2)]]
+    plant = replace(PLANT, line=described({**LINE, "stages": stages}), stages=physics)
+    loop = Loop(plant, trained(plant)).run(200)
+    assert np.mean((loop.truth("Hardness", 100) - 51) ** 2) < 0.06
+    assert loop.status["controls"]["Tension"] == "No advice: no quality index comes after it."

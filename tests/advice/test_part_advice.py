@@ -31,10 +31,10 @@ def test_a_control_that_takes_longer_than_a_cycle_to_settle_serves_no_single_par
 
 
 def test_advice_for_parts_thins_out_while_ignored_and_returns_once_followed():
-    loop = Loop(follow=False).run(150)
+    loop = Loop(follow=False).run(100)
     before = len(loop.suggestions(for_part=True))
-    ignored = len(loop.run(200).suggestions(for_part=True)) - before
-    assert 0 < ignored <= 24
+    ignored = len(loop.run(500).suggestions(for_part=True)) - before
+    assert 0 < ignored <= 6
     loop.follow = True
     before = len(loop.run(250).suggestions(for_part=True))
     assert len(loop.run(100).suggestions(for_part=True)) - before > 50

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from koopline_edge.advice.aims import has_aim
 from koopline_edge.advice.context import Context
 from koopline_edge.advice.for_line import LineAdvice
 from koopline_edge.advice.for_parts import PartAdvice
@@ -23,7 +24,7 @@ class Advisor:
     ) -> None:
         self._context = Context(model, line, settings, estimator, outlet)
         self._line = LineAdvice(self._context)
-        self._parts = PartAdvice(self._context, self._line.last_stage)
+        self._parts = PartAdvice(self._context)
         self._idle = self._why_idle()
 
     def process(self, estimated: Estimated, late: list[Bools]) -> None:
@@ -97,7 +98,7 @@ class Advisor:
         context = self._context
         if not (context.settings.line or context.settings.part):
             return "Advice is turned off in the site file."
-        if self._line.last_stage < 0:
+        if not any(map(has_aim, context.line.quality.values())):
             return "No quality index has a target, two limits or a goal."
         if not context.controls.names:
             return "The history shows the effect of no control."

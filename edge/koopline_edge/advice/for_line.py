@@ -11,7 +11,6 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from koopline_edge.advice.aims import has_aim
 from koopline_edge.advice.context import Context
 from koopline_edge.advice.evidence import OUTLOOK_SPANS, stage_numbers
 from koopline_edge.advice.journal import ExitRows
@@ -45,7 +44,7 @@ _SHIFT = 1.5
 
 
 class Pace(Struct):
-    # Counted at the last stage that has an aim.
+    # Counted at the last stage that has a quality index.
     parts: int = 0
     next_review: int = 0
     next_job: int = 0
@@ -71,8 +70,8 @@ class Pace(Struct):
 class LineAdvice:
     def __init__(self, context: Context) -> None:
         self._context, line = context, context.line
-        aimed = np.array([has_aim(index) for index in line.quality.values()], bool)
-        self.last_stage = int(stage_numbers(line.quality_columns)[aimed].max(initial=-1))
+        # Nothing that a part meets after the last quality index matters to advice.
+        self.last_stage = int(stage_numbers(line.quality_columns).max(initial=0))
         self._planner = Planner(
             line, context.evidence, context.controls, context.response, context.settings.alpha
         )
@@ -191,7 +190,7 @@ class LineAdvice:
             self._suggest(plan["move"], moment)
 
     def _has_shifted(self, plan: Plain, level: Floats, recent: list[ExitRows]) -> bool:
-        spread = np.sqrt(plan["surface"]["variance"][: len(level)])
+        spread = np.sqrt(plan["surface"]["variance"])
         same_aims = np.array_equal(self._limits(recent), plan["limits"], equal_nan=True)
         return not same_aims or bool((np.abs(level - self.pace.level) > _SHIFT * spread).any())
 
@@ -203,13 +202,12 @@ class LineAdvice:
         moved = move["to"] != move["from"]
         allowed = position.free & (position.low - 1e-9 <= move["to"]) & (move["to"] <= position.high + 1e-9)
         unmoved = np.abs(position.setpoints - move["from"]) < 0.1 * self._context.evidence.scale
-        return bool(unmoved.all() and (allowed & ~self.scrutiny.barred)[moved].all())
+        return self._context.settings.line and bool(
+            unmoved.all() and (allowed & ~self.scrutiny.barred)[moved].all()
+        )
 
     def _limits(self, recent: list[ExitRows]) -> Floats:
-        limits = np.full((3, len(self._context.line.quality)), np.nan)
-        for rows, columns in zip(recent, self._context.line.quality_columns, strict=False):
-            limits[:, columns] = rows.target[-1], rows.lower[-1], rows.upper[-1]
-        return limits
+        return np.hstack([[rows.target[-1], rows.lower[-1], rows.upper[-1]] for rows in recent])
 
     def _hand_out(self, moment: Moment, recent: list[ExitRows]) -> None:
         context, pace, last = self._context, self.pace, recent[-1]
@@ -226,9 +224,9 @@ class LineAdvice:
         if len(features) < _FEWEST_PARTS or not context.evidence.knows(product):
             pace.silence = "Too few parts of the present product have been seen."
             return
-        correction = np.zeros(len(context.line.quality))
-        for rows, columns in zip(recent, context.line.quality_columns, strict=False):
-            correction[columns] = coming_correction(rows.correction, context.evidence.scatter[columns])
+        stages = zip(recent, context.line.quality_columns, strict=False)
+        scatter = context.evidence.scatter
+        correction = np.hstack([coming_correction(rows.correction, scatter[own]) for rows, own in stages])
         heading = np.zeros(len(context.controls.names))
         for number, (parts, sign) in pace.moved.items():
             heading[number] = sign * (pace.parts - parts < _RECENT * context.settings.every)

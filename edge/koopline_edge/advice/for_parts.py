@@ -31,10 +31,10 @@ _LAPSED = 0.15
 
 
 class PartAdvice:
-    def __init__(self, context: Context, last_stage: int) -> None:
+    def __init__(self, context: Context) -> None:
         self._context = context
         controls = context.controls
-        helpful = controls.quick & (controls.stage <= last_stage) & context.settings.part
+        helpful = controls.quick & context.settings.part
         self.stages: list[int] = np.unique(controls.stage[helpful]).tolist()
         # For each stage, how many more parts may be considered. None is no limit.
         self._allowance: list[int | None] = [None] * len(context.line.stages)
@@ -99,14 +99,17 @@ class PartAdvice:
         moment = Moment(int(exits.order[row]), int(exits.arrival[row]))
         context.suggestions.catch_up(stage, moment)
         position = self._position(stage, serial, barred)
-        if position is None or not context.is_of_product(serial, exits.stage, plan["product"]):
+        ahead = -group.value.shape[1]
+        same_targets = np.array_equal(group.target[row], plan["limits"][0, ahead:], equal_nan=True)
+        if position is None or not (
+            same_targets and context.is_of_product(serial, exits.stage, plan["product"])
+        ):
             return
         solver, toll = self._solver(plan, stage)
         offsets = self._offsets(stage, moment.order, position)
         if offsets is None:
             return
         mean, variance = solver.surface.mean.copy(), solver.surface.variance.copy()
-        ahead = -group.value.shape[1]
         mean[ahead:], variance[ahead:] = group.value[row], group.sd[row] ** 2
         # The forecast took the controls to stay as the latest part had them, which may have been its own setting.
         mean -= offsets @ (solver.surface.slope - context.evidence.slope_correction)

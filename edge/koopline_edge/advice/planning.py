@@ -27,6 +27,8 @@ _STEP = 0.5
 _ROW_BUDGET = 2400
 _DRAWS = (24, 96)
 _FEWEST_OF_PRODUCT = 16
+# A control's value this many spreads from the present setting is a glitch, and counts no further.
+_WILD = 8
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Planner:
         evidence, response, position = self._evidence, self._response, situation.position
         groups = (situation.recent, self._history_like(situation), situation.earlier)
         parts = np.concatenate(groups)
-        moves = (position.measured - parts[:, 0, evidence.controls]) / evidence.scale
+        moves = np.clip((position.measured - parts[:, 0, evidence.controls]) / evidence.scale, -_WILD, _WILD)
         parts = response.held(parts, position.measured)
         quality = response.quality(parts)
         settled = quality + moves @ (evidence.slope_correction - evidence.slope_unseen)
@@ -119,8 +121,8 @@ class Planner:
         steps = _STEP * np.diag(evidence.scale)[examined]
         slopes: Floats = np.zeros((len(evidence.scale), *draws.quality.shape))
         slopes[examined] = self._response.slopes(draws.features, steps, draws.quality) / _STEP
-        slope = draws.weights @ slopes
-        slope[examined] += evidence.slope_correction[examined]
+        slope = evidence.slope.copy()
+        slope[examined] = draws.weights @ slopes[examined] + evidence.slope_correction[examined]
         deviations, slopes = _centred(draws.quality), _centred(slopes)
         return Surface(
             level,
