@@ -92,7 +92,9 @@ def _matches(spectra: NDArray[np.complex64], rows: Ints, residuals: Floats, valu
     probe = np.zeros(size, np.float32)
     probe[rows], spread = _whiten(residuals, values)
     matches: Floats = irfft(spectra * rfft(probe))[:, :, : MAX_DELAY + 1] / spread.T[:, :, None]
-    return matches
+    # Spikes and steps make chance matches larger than theory says, at every delay alike.
+    typical: Floats = np.median(np.abs(matches), axis=2, keepdims=True) / 0.675
+    return matches / np.maximum(typical, 1)
 
 
 def _whiten(residuals: Floats, values: Floats) -> tuple[Floats, Floats]:

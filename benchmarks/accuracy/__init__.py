@@ -1,0 +1,1 @@
+"""Accuracy on public data, beside peers fitted to the same rows."""
