@@ -43,12 +43,16 @@ def report(models: Path | None, first_seed: int, lines: int) -> None:
         for number, fault in enumerate(draw_faults(names, spreads, seed)):
             parts = history(plant, _ONSET + _FAULTY, 100 * seed + number + 2000, [fault]).parts
             raised = [alarm for alarm in play(Engine(model), parts).raised if alarm["row"] >= _ONSET]
-            rankings = {"Koopline": [suspect["signal"] for suspect in raised[0]["suspects"]] if raised else []}
+            rankings = {
+                "Koopline": [suspect["signal"] for suspect in raised[0]["suspects"]] if raised else []
+            }
             noticed = raised[0]["row"] + 1 if raised else len(parts)
             for name, blame in peers.items():
                 blamed = blame((parts.signals[_ONSET:] - mean) / spreads)
                 for choice, count in (("until the alarm", noticed - _ONSET), ("all", _FAULTY)):
-                    rankings[f"{name}|{choice}"] = [names[place] for place in np.argsort(-blamed[:count].mean(axis=0))]
+                    rankings[f"{name}|{choice}"] = [
+                        names[place] for place in np.argsort(-blamed[:count].mean(axis=0))
+                    ]
             for name, ranking in rankings.items():
                 right_stage = bool(ranking) and plant.stage_of(ranking[0]) == plant.stage_of(fault.name)
                 marks[name].append([right_stage, fault.name in ranking[:1], fault.name in ranking[:3]])
@@ -67,7 +71,9 @@ def _print(marks: dict[str, list[list[bool]]], kinds: np.ndarray) -> None:
         row = np.array([*right.mean(axis=0), *(right[kinds == kind, 1].mean() for kind in _KINDS)])
         method = name.partition("|")[0]
         best[method] = np.maximum(row, best.get(method, row))
-    print(f"\n{len(kinds)} injected faults. Target: stage 95%, signal 85%, top three 97%; half the best peer's errors")
+    print(
+        f"\n{len(kinds)} injected faults. Target: stage 95%, signal 85%, top three 97%; half the best peer's errors"
+    )
     print(f"{'':40}" + "".join(f"{title:>10}" for title in ("stage", "signal", "top three", *_KINDS)))
     for method, row in best.items():
         print(f"{method:40}" + "".join(f"{share:10.1%}" for share in row))

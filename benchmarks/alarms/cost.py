@@ -30,7 +30,11 @@ def report(data: Path, models: Path | None) -> None:
     model = trained(past, "line6", models)
     _traces("eight stages", model, past.take(slice(200)))
     for batch in (1, 1000):
-        simulation, tracker, estimator = Simulation(plant, 1), Tracker(plant.line), Estimator(model, plant.line)
+        simulation, tracker, estimator = (
+            Simulation(plant, 1),
+            Tracker(plant.line),
+            Estimator(model, plant.line),
+        )
         alarms = Alarms(model, plant.line, AlarmSettings(), estimator, Outlet("cost", inline_jobs=True))
         spent, rows = 0.0, 0
         for _ in range(max(5, 300 // batch)):
@@ -53,11 +57,15 @@ def _traces(name: str, model: Model, parts: Parts) -> None:
 
     def trace(row: int) -> None:
         monitor.causes(monitor.recent(last.stage, int(last.order[row])), [], [])
-        walk = tracer.walk([estimator.features_of(stage, last.serial[row : row + 1])[0] for stage in range(len(line.stages))])
+        walk = tracer.walk(
+            [estimator.features_of(stage, last.serial[row : row + 1])[0] for stage in range(len(line.stages))]
+        )
         tracer.trace(walk, len(line.quality) - 1, float(walk.estimate[-1]))
 
     times = [_seconds(trace, row) * 1e3 for row in range(100, 200)]
-    print(f"{name}, {len(line.signals)} signals: median {np.median(times):.1f} ms, slowest {max(times):.1f} ms")
+    print(
+        f"{name}, {len(line.signals)} signals: median {np.median(times):.1f} ms, slowest {max(times):.1f} ms"
+    )
 
 
 def _seconds(work: Callable[..., object], *arguments: object) -> float:

@@ -70,11 +70,17 @@ def blamers(normal: Floats, readings: Floats) -> dict[str, Scorer]:
     for values in readings.T:
         read = ~np.isnan(values)
         standard = (values[read] - values[read].mean()) / values[read].std()
-        forests.append(LGBMRegressor(n_jobs=1, verbose=-1, random_state=0).fit(normal[read], standard).booster_)
+        forests.append(
+            LGBMRegressor(n_jobs=1, verbose=-1, random_state=0).fit(normal[read], standard).booster_
+        )
     return {
         "z-scores": np.square,
         "PCA contributions": lambda rows: np.square(rows @ root),
         "reconstruction-based, PCA": lambda rows: np.square(rows @ index) / np.diag(index),
-        "reconstruction-based, full covariance": lambda rows: np.square(rows @ precision) / np.diag(precision),
-        "SHAP on LightGBM": lambda rows: sum(np.square(forest.predict(rows, pred_contrib=True)[:, :-1]) for forest in forests),
+        "reconstruction-based, full covariance": lambda rows: (
+            np.square(rows @ precision) / np.diag(precision)
+        ),
+        "SHAP on LightGBM": lambda rows: sum(
+            np.square(forest.predict(rows, pred_contrib=True)[:, :-1]) for forest in forests
+        ),
     }

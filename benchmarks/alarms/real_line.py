@@ -23,7 +23,9 @@ _STARTS = 11
 
 def load(data: Path, models: Path | None) -> tuple[Model, Parts, Parts]:
     line = load_config(_LINE_FILE, Line)
-    parts = collect_parts(line, read_history(line, [data / "mcmp/continuous_factory_process.csv"], need_quality=True).events())
+    parts = collect_parts(
+        line, read_history(line, [data / "mcmp/continuous_factory_process.csv"], need_quality=True).events()
+    )
     cut = int(0.7 * len(parts))
     past = parts.take(slice(cut))
     return trained(past, "mcmp", models), past, parts.take(slice(cut, None))
@@ -31,7 +33,9 @@ def load(data: Path, models: Path | None) -> tuple[Model, Parts, Parts]:
 
 def report(data: Path, models: Path | None) -> None:
     model, past, later = load(data, models)
-    print("\nMCMP, forward. Target: at most 1 new alarm in ten minutes, 10% of parts in alarm, 90% of steps caught")
+    print(
+        "\nMCMP, forward. Target: at most 1 new alarm in ten minutes, 10% of parts in alarm, 90% of steps caught"
+    )
     sparse = np.where(np.arange(len(later))[:, None] % 60 == 0, later.readings, np.nan)
     for name, readings, delay in (
         ("every reading", later.readings, 0),
@@ -40,11 +44,15 @@ def report(data: Path, models: Path | None) -> None:
     ):
         played = play(Engine(model), replace(later, readings=readings), delay)
         rate = len(played.raised) / (len(later) / 600)
-        print(f"{name:34}{rate:5.2f} new alarms in ten minutes, {played.in_alarm.mean():.1%} of parts in alarm")
+        print(
+            f"{name:34}{rate:5.2f} new alarms in ten minutes, {played.in_alarm.mean():.1%} of parts in alarm"
+        )
     caught = _inject(model, later, np.nanstd(past.signals, axis=0))
     for size, marks in caught.items():
         noticed, named = np.mean(marks, axis=0)
-        print(f"{len(marks)} steps of {size} standard deviations: {noticed:.1%} caught, {named:.1%} named first")
+        print(
+            f"{len(marks)} steps of {size} standard deviations: {noticed:.1%} caught, {named:.1%} named first"
+        )
 
 
 def _inject(model: Model, later: Parts, spreads: np.ndarray) -> dict[int, list[tuple[bool, bool]]]:
@@ -71,7 +79,9 @@ def _inject(model: Model, later: Parts, spreads: np.ndarray) -> dict[int, list[t
                 signals = parts.signals.copy()
                 signals[:, signal] += sign * size * spreads[signal]
                 news = _news(resumed(state, replace(parts, signals=signals))) - anyway[moment]
-                caught[size].append((any(name in named for named, _ in news), any(name in first for _, first in news)))
+                caught[size].append(
+                    (any(name in named for named, _ in news), any(name in first for _, first in news))
+                )
     return caught
 
 

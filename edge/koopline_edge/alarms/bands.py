@@ -1,8 +1,8 @@
 """The values between which each quality index raises no alarm.
 
-Each index has a band about its centre. Without limits the band is as wide as the history's own excursions.
-With limits it ends where about one part in ten would be out, so that the alarm comes before the scrap does, but
-never so near the centre that the usual excursions would cross it, and never beyond the limit itself.
+Without limits the band is as wide as the history's own excursions. With limits it ends where about one part in
+ten would be out, so that the alarm comes before the scrap does, but never so near the centre that the usual
+excursions would cross it, and never beyond the limit itself.
 """
 
 import numpy as np
@@ -14,53 +14,47 @@ from koopline_edge.estimation.limits import LimitTable
 from koopline_edge.events import label_code, label_text
 
 _NINE_IN_TEN = 1.28
+# An excursion towards a limit is worth knowing of even if it is this many times commoner than the budget allows.
+_LENIENCE = 10
 
 
 class Bands:
     """Products by quality indices. The last row serves parts whose product is unknown."""
 
-    def __init__(self, line: Line, fitted: Plain, budget: float, source: str) -> None:
-        usual = dict(zip(fitted["products"].tolist(), fitted["product_means"], strict=True))
+    def __init__(self, line: Line, fitted: Plain, budget: float, widths: Floats) -> None:
+        means = dict(zip(fitted["products"].tolist(), fitted["product_means"], strict=True))
         named = {label_code(label_text(name)) for index in line.quality.values() for name in index.products}
-        codes = sorted({*usual, *named})
-        self.codes = np.array(codes)
+        self._codes = np.array([*sorted({*means, *named}), np.nan])
+        target, self.lower, self.upper = LimitTable(line).of(self._codes, slice(None))
         # A product that the history lacks has no usual value from which to shift.
-        stranger = np.full(len(line.quality), np.nan) if line.product else fitted["mean"]
-        self.usual: Floats = np.array([*(usual.get(code, stranger) for code in codes), stranger])
-        target, self.lower, self.upper = LimitTable(line).of(np.append(self.codes, np.nan), slice(None))
-        self.usual = np.where(np.isnan(self.usual) & ~np.isnan(target), target, self.usual)
-        width = limits_for(budget, fitted[source])
-        warning = _NINE_IN_TEN * fitted["error"]
+        stranger = np.where(fitted["by_product"], np.nan, fitted["mean"])
+        usual = np.array([means.get(code, stranger) for code in self._codes.tolist()])
         goals = np.array([index.goal or "" for index in line.quality.values()], str)
-        no_limits = np.isnan(self.lower) & np.isnan(self.upper)
+        unlimited = np.isnan(self.lower) & np.isnan(self.upper)
+
+        def edge(limit: Floats, start: Floats, watch_shifts: Bools) -> Floats:
+            warning = limit - _NINE_IN_TEN * fitted["spread"]
+            with_limit = np.minimum(limit, np.fmax(warning, start + limits_for(_LENIENCE * budget, widths)))
+            return _or_infinite(np.where(watch_shifts, start + limits_for(budget, widths), with_limit))
+
         # A move towards the target, or in the better direction, is no fault.
-        top = _edge(self.upper, np.fmax(self.usual, target) + width, warning, no_limits & (goals != "max"))
-        bottom = -_edge(
-            -self.lower, width - np.fmin(self.usual, target), warning, no_limits & (goals != "min")
-        )
-        margin = np.minimum(width, (top - bottom) / 2)
-        self.centre: Floats = np.clip(
-            np.where(np.isnan(self.usual), fitted["mean"], self.usual), bottom + margin, top - margin
-        )
-        self.usual = np.where(np.isnan(self.usual), self.centre, self.usual)
-        self.up, self.down = (
-            1 / np.maximum(top - self.centre, 1e-12),
-            1 / np.maximum(self.centre - bottom, 1e-12),
-        )
-        # The score at which each side's limit is reached.
-        self.limit_up = np.nan_to_num((self.upper - self.centre) * self.up, nan=np.inf, posinf=np.inf).clip(
-            1.0
-        )
-        self.limit_down = np.nan_to_num(
-            (self.centre - self.lower) * self.down, nan=np.inf, posinf=np.inf
-        ).clip(1.0)
+        top = edge(self.upper, np.fmax(usual, target), unlimited & (goals != "max"))
+        bottom = -edge(-self.lower, -np.fmin(usual, target), unlimited & (goals != "min"))
+        self.usual = np.where(np.isnan(usual), np.where(np.isnan(target), fitted["mean"], target), usual)
+        # The site's limits may leave out what was usual.
+        margin = np.minimum(fitted["spread"], (top - bottom) / 2)
+        self.centre: Floats = np.clip(self.usual, bottom + margin, top - margin)
+        # A value's score is its distance from the centre times `up` or `down`, so the band ends at a score of 1.
+        self.up = 1 / np.maximum(top - self.centre, 1e-12)
+        self.down = 1 / np.maximum(self.centre - bottom, 1e-12)
+        # The scores at which the limits are reached.
+        self.limit_up = np.maximum(_or_infinite((self.upper - self.centre) * self.up), 1.0)
+        self.limit_down = np.maximum(_or_infinite((self.centre - self.lower) * self.down), 1.0)
 
     def rows_for(self, codes: Floats) -> Ints:
-        places = self.codes.searchsorted(codes)
-        return np.where(np.append(self.codes, np.nan)[places] == codes, places, -1)
+        places = self._codes[:-1].searchsorted(codes)
+        return np.where(self._codes[places] == codes, places, -1)
 
 
-def _edge(limit: Floats, shifted: Floats, warning: Floats, watch_shifts: Bools) -> Floats:
-    """The upper end of a band."""
-    with_limit = np.minimum(limit, np.fmax(limit - warning, shifted))
-    return np.nan_to_num(np.where(watch_shifts, shifted, with_limit), nan=np.inf, posinf=np.inf)
+def _or_infinite(values: Floats) -> Floats:
+    return np.where(np.isnan(values), np.inf, values)

@@ -41,7 +41,10 @@ class Channels:
         self.weights = np.full(self.count, _WEIGHT)
         self.weights[self.drift] = _DRIFT_WEIGHT
         # A setpoint's step is no surprise to the stage, and is judged against its own past alone.
-        stepwise, precision = pattern.habits.stepwise[pattern.line.signal_columns[stage]], fitted.innovation_precision
+        stepwise, precision = (
+            pattern.habits.stepwise[pattern.line.signal_columns[stage]],
+            fitted.innovation_precision,
+        )
         alone = np.diag(np.diag(np.linalg.inv(precision)) ** -0.5)
         self._to_unrest = np.where(stepwise, alone, precision / np.sqrt(np.diag(precision)))
         self._to_distance = fitted.precision_given(stepwise)
@@ -79,4 +82,6 @@ class Channels:
             innovations[np.isnan(before) @ (self._lag != 0)] = np.nan
             innovations = complete(innovations, self._fitted.innovation_precision)
         distance = (innovations @ self._to_distance * innovations).sum(axis=1, keepdims=True)
-        return np.concatenate((signed, np.square(innovations @ self._to_unrest), distance), axis=1), residuals[-1]
+        return np.concatenate(
+            (signed, np.square(innovations @ self._to_unrest), distance), axis=1
+        ), residuals[-1]

@@ -19,7 +19,7 @@ from koopline_edge.alarms.system_alarms import SystemAlarms
 from koopline_edge.alarms.trail import Passage
 from koopline_edge.arrays import Bools, Floats, Plain
 from koopline_edge.backtrace.findings import shown
-from koopline_edge.batches import Compared, Estimated, RunChange, Tracked
+from koopline_edge.batches import Compared, Estimated, Exits, GivenUp, Readings, RunChange, Tracked
 from koopline_edge.config.alarms import AlarmSettings
 from koopline_edge.config.line import Line
 from koopline_edge.estimation.estimator import Estimator
@@ -111,12 +111,18 @@ class Alarms:
     def status(self) -> Plain:
         monitor = self._monitor
         names = monitor.pattern.names
-        normals = {"new_normal": monitor.shift * monitor.pattern.habits.scale, "proven_normal": monitor.proven_shift()}
+        normals = {
+            "new_normal": monitor.shift * monitor.pattern.habits.scale,
+            "proven_normal": monitor.proven_shift(),
+        }
         keys = ("alarm", "kind", "priority", "acknowledged", "shelved", "since", "text")
         return {
             "silenced": not self._running,
             "active": [{key: getattr(message, key) for key in keys} for message in self._register.listing()],
-            **{key: {name: shown(by) for name, by in zip(names, shifts, strict=True) if by} for key, shifts in normals.items()},
+            **{
+                key: {name: shown(by) for name, by in zip(names, shifts, strict=True) if by}
+                for key, shifts in normals.items()
+            },
         }
 
     def snapshot(self) -> Plain:
@@ -272,9 +278,10 @@ def _sequence(step: _Step) -> tuple[int, int, int]:
 
 def _order_at(tracked: Tracked, arrival: int) -> int:
     """The order of the first row to arrive then or later."""
-    groups = [*tracked.exits, *tracked.readings]
+    groups: list[Exits | Readings] = [*tracked.exits, *tracked.readings]
     orders = [order for group in groups for order in group.order[group.arrival >= arrival][:1].tolist()]
-    orders += [row.order for row in (*tracked.given_up, *tracked.run_changes) if row.arrival >= arrival]
+    others: list[GivenUp | RunChange] = [*tracked.given_up, *tracked.run_changes]
+    orders += [row.order for row in others if row.arrival >= arrival]
     return min(orders, default=tracked.next_order)
 
 

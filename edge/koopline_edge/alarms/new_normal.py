@@ -27,7 +27,7 @@ class Plan(Struct):
     good_since: int
     # The signals that were changed, each with its value then in standard units.
     changes: dict[int, float] = {}
-    # Whether the change was announced, by a setpoint tag or as the tail of one just accepted.
+    # Whether the change was announced, by a setpoint tag, as the tail of one just accepted, or as its undoing.
     expected: bool = False
     looked_again: bool = False
     # A control that has crept away by itself, which may be accepted only for as long as nothing else has moved.
@@ -61,6 +61,9 @@ def note_changes(plan: Plan, monitor: Monitor, rows: Passage, lead: Cause | None
         **plan.changes,
     }
     plan.expected |= bool((changed & commanded).any())
+    # Going back from a new normal to what the history knew is no news.
+    familiar = np.abs(now + monitor.shift[:end]) <= habits.reach[:end]
+    plan.expected |= bool((changed & leads & familiar & (monitor.accepted[:end] != 0)).any())
     if lead:
         plan.crept = lead.signal if (leads & is_control & ~strayed).any() else None
 

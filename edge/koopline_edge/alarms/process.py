@@ -38,7 +38,9 @@ class SignalWatch:
         self._centre: Floats = fitted["centre"]
         self.limits = limits_for(settings.false_alarms, fitted["limits"])
         self._cap = np.full(channels.count, _MAX_SCORE)
-        self._cap[channels.drift] = np.maximum(fitted["drift_cap"] / self.limits[channels.drift], _MIN_DRIFT_CAP)
+        self._cap[channels.drift] = np.maximum(
+            fitted["drift_cap"] / self.limits[channels.drift], _MIN_DRIFT_CAP
+        )
         self._floor = -self._cap
         habits = pattern.habits
         self._jump = (habits.jump * habits.scale)[: own.stop]
@@ -160,7 +162,7 @@ class SignalWatch:
         if not np.count_nonzero(jumps):
             self._jumped = False
             return slice(None)
-        jumped = jumps.any(axis=1)
+        jumped = np.count_nonzero(jumps, axis=1) > 0
         kept = ~first_of_jumps(jumped, self._jumped)
         self._jumped = bool(jumped[-1])
         return kept

@@ -133,6 +133,8 @@ class ProcessAlarms:
         if lead.signal in fresh.changes and self._pattern.habits.stepwise[lead.signal]:
             plan.changes.setdefault(lead.signal, fresh.changes[lead.signal])
         is_other = lead.evidence > CLEAR_EVIDENCE and self._lead(alarm) not in (lead.signal, *lead.alike)
+        # Only a later stage can show that the states which should have followed did not.
+        is_other |= lead.sensor and not any(suspect.sensor for suspect in alarm.finding.suspects[:1])
         if is_other or (was_planned and not plan.changes):
             self._revise(alarm, rows, causes)
 
@@ -143,7 +145,9 @@ class ProcessAlarms:
         rows = self._rows(order)
         others = [other for other in self._register.of_kind("process") if other is not alarm]
         stuck = [held.column for held in alarm.holding if held.what == "stuck"]
-        causes = self._monitor.causes(rows, self._leads(others), stuck, max(held.column for held in alarm.holding))
+        causes = self._monitor.causes(
+            rows, self._leads(others), stuck, max(held.column for held in alarm.holding)
+        )
         clear = [cause.signal for cause in causes if cause.evidence > CLEAR_EVIDENCE]
         if clear and self._lead(alarm) not in clear:
             self._revise(alarm, rows, causes)
@@ -164,7 +168,9 @@ class ProcessAlarms:
             self._pattern.stage_of[signal] for signal in (*plan.changes, plan.crept) if signal is not None
         )
         # Estimates cannot vouch for a change that the model has never seen. Where a gauge reports, it must agree.
-        if any(latest is not None and latest < plan.good_since + REVIEW_EVERY for latest in read_up_to[first:]):
+        if any(
+            latest is not None and latest < plan.good_since + REVIEW_EVERY for latest in read_up_to[first:]
+        ):
             return None
         normal = next_normal(plan, self._monitor, self._rows(order), min(wait, PARTS) // 2)
         if normal is None:
@@ -175,7 +181,11 @@ class ProcessAlarms:
         if self._monitor.proven is None:
             self._monitor.proven = self._monitor.accepted
         if not (settling and plan.changes):
-            self._settling = [signal for signal in plan.changes if self._pattern.roles[signal] == "control" and self._pattern.habits.stepwise[signal]]
+            self._settling = [
+                signal
+                for signal in plan.changes
+                if self._pattern.roles[signal] == "control" and self._pattern.habits.stepwise[signal]
+            ]
             self._settled_at = serial + _SETTLING * self._wait
         # What is left of the alarm after this, if anything, has some other cause.
         self._plans[alarm.id] = Plan(serial)
@@ -184,7 +194,9 @@ class ProcessAlarms:
     def _owns(self, alarm: Alarm, crossing: Crossing) -> bool:
         # While a change settles its alarms come one after another, and must not swallow a fault.
         window = 1 if self._settling and crossing.serial < self._settled_at else _AT_ONCE
-        return crossing.serial - alarm.crossing.serial <= window or crossing.condition.column in self._leads([alarm])
+        return crossing.serial - alarm.crossing.serial <= window or crossing.condition.column in self._leads(
+            [alarm]
+        )
 
     def _explaining(self, alarms: list[Alarm], causes: list[Cause], crossing: Crossing) -> Alarm | None:
         """The open alarm whose fault accounts for a new crossing. `causes` are those left once theirs are taken off."""

@@ -99,8 +99,8 @@ class _BandWatch:
 class QualityWatch:
     def __init__(self, line: Line, fitted: Plain, settings: AlarmSettings) -> None:
         total = len(line.quality)
-        self._bands = estimated = Bands(line, fitted, settings.false_alarms, "estimate_widths")
-        read = Bands(line, fitted, settings.false_alarms, "reading_widths")
+        self._bands = estimated = Bands(line, fitted, settings.false_alarms, fitted["estimate_widths"])
+        read = Bands(line, fitted, settings.false_alarms, fitted["reading_widths"])
         weights = reading_weights(fitted["parts_per_reading"])
         self._estimates, self._readings = [], []
         for stage, own in enumerate(line.quality_columns):

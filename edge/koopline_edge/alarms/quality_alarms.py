@@ -105,8 +105,14 @@ class QualityAlarms:
         if not (features := self._features(reached, crossing.serial)):
             return {}
         home = next(stage for stage, own in enumerate(self._line.quality_columns) if index < own.stop)
-        latest = [rows for stage in range(reached, home + 1) if (rows := self._monitor.recent(stage, crossing.order))]
-        causes = [cause for rows in latest[:1] + latest[1:][-1:] for cause in self._monitor.causes(rows, [], [])[:1]]
+        latest = [
+            rows
+            for stage in range(reached, home + 1)
+            if (rows := self._monitor.recent(stage, crossing.order))
+        ]
+        causes = [
+            cause for rows in latest[:1] + latest[1:][-1:] for cause in self._monitor.causes(rows, [], [])[:1]
+        ]
         fault = max(causes, key=lambda cause: cause.evidence, default=None)
         ahead = [self._features(rows.stage, int(rows.serial[-1])) for rows in latest if rows.stage > reached]
         return {
@@ -125,7 +131,9 @@ class QualityAlarms:
 
     def _submit(self, key: str) -> None:
         request = self.awaited[key]
-        result = self._outlet.submit(Job(OWNER, key, partial(_trace, self._tracer, request))) if request else {}
+        result = (
+            self._outlet.submit(Job(OWNER, key, partial(_trace, self._tracer, request))) if request else {}
+        )
         if result is not None:
             self.traced(key, result, self._register.open[key].crossing.order)
 

@@ -16,6 +16,8 @@ _LOST_SHARE = 0.4
 _WEIGHT = 0.05
 # Gauge feedback gets this many more readings in which to catch up.
 _ACCURACY_DELAY = 10
+# Parts given up for these reasons were not lost.
+_ACCOUNTED_FOR = ("scrapped", "the history ended", "its queue was brought back in step")
 
 
 class Patience:
@@ -109,7 +111,9 @@ class Gauge:
         return crossings
 
     def forget_accuracy(self) -> list[Condition]:
-        return [Condition("accuracy", self._stage, self._first_index + column) for column in self._errors.forget()]
+        return [
+            Condition("accuracy", self._stage, self._first_index + column) for column in self._errors.forget()
+        ]
 
     def _waits(self, exits: Exits | None, readings: Readings | None) -> list[Crossing]:
         count = len(exits.part) if exits else 0
@@ -135,7 +139,9 @@ class Gauge:
             if is_reading and since is not None and parts >= self._most_parts:
                 self._patience.learn(since, arrival)
             since, parts = (arrival, 0) if is_reading else (since, parts + 1)
-            overdue = since is not None and parts >= self._most_parts and arrival - since > self._patience.at(since)
+            overdue = (
+                since is not None and parts >= self._most_parts and arrival - since > self._patience.at(since)
+            )
             if overdue != self._overdue:
                 self._overdue = overdue
                 crossings.append(Crossing(order, Condition("overdue", self._stage), overdue, arrival))
@@ -204,7 +210,7 @@ class Flow:
         rows = [
             (lost.order, lost.arrival, True, lost.part)
             for lost in given_up
-            if lost.stage == self._last_stage and not lost.reason.startswith("scrap")
+            if lost.stage == self._last_stage and lost.reason not in _ACCOUNTED_FOR
         ]
         for group in exits:
             if group.stage == self._last_stage:
@@ -220,7 +226,12 @@ class Flow:
         ]
 
     def snapshot(self) -> Plain:
-        return {"heard": self._heard, "silent": self._silent, "patience": self._patience.snapshot(), "lost": self._lost.snapshot()}
+        return {
+            "heard": self._heard,
+            "silent": self._silent,
+            "patience": self._patience.snapshot(),
+            "lost": self._lost.snapshot(),
+        }
 
     def restore(self, state: Plain) -> None:
         self._heard, self._silent = state["heard"], state["silent"]

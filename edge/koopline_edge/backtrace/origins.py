@@ -70,7 +70,9 @@ class Origins:
             self._dynamic[own, own] = stage.precision_given(pattern.habits.stepwise[own])
         self._lagged = faults.directions @ self._lag.T
 
-    def rank(self, signals: Floats, stage: int, known: list[int], stuck: list[int], tripped: int = -1) -> list[Cause]:
+    def rank(
+        self, signals: Floats, stage: int, known: list[int], stuck: list[int], tripped: int = -1
+    ) -> list[Cause]:
         """The likeliest causes first. `signals` are the latest rows in standard units about the present normal.
 
         Faults in the `known` signals are taken off first. A `stuck` sensor needs no other evidence.
@@ -80,7 +82,7 @@ class Origins:
         stuck = [*stuck, *self._stuck(signals).tolist()]
         if np.isnan(signals).any():
             signals = complete(signals, self._pattern.precision(stage))
-        residuals = signals @ self._pattern.structure[:end, :end].T
+        residuals: Floats = signals @ self._pattern.structure[:end, :end].T
         latest = residuals[-1]
         for signal in known:
             residuals = self._without(residuals, signal)
@@ -123,9 +125,16 @@ class Origins:
         else:
             related |= np.abs(self._pattern.response[tripped, faults.signal]) > _RELATED
             for precision in (self._static, self._dynamic):
-                lengths = np.sqrt(np.abs((faults.directions @ precision * faults.directions).sum(axis=1) * precision[tripped, tripped]))
+                lengths = np.sqrt(
+                    np.abs(
+                        (faults.directions @ precision * faults.directions).sum(axis=1)
+                        * precision[tripped, tripped]
+                    )
+                )
                 related |= np.abs(faults.directions @ precision[tripped]) > _RELATED * lengths + 1e-9
-        evidence[~related] = np.minimum(evidence[~related], evidence[related].max(initial=0.0) - CHANCE_EVIDENCE)
+        evidence[~related] = np.minimum(
+            evidence[~related], evidence[related].max(initial=0.0) - CHANCE_EVIDENCE
+        )
 
     def _evidence(self, residuals: Floats) -> Floats:
         """Shapes by faults."""

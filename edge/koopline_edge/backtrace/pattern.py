@@ -26,7 +26,7 @@ def complete(rows: Floats, precision: Floats) -> Floats:
     for group in alike.values():
         gaps = np.flatnonzero(missing[group[0]])
         pull = precision[gaps] @ filled[group].T
-        filled[np.ix_(group, gaps)] = -np.linalg.solve(precision[np.ix_(gaps, gaps)], pull).T
+        filled[np.ix_(np.array(group), gaps)] = -np.linalg.solve(precision[np.ix_(gaps, gaps)], pull).T
     return filled
 
 

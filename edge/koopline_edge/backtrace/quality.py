@@ -73,7 +73,9 @@ class Tracer:
         residual = np.concatenate([np.diag(covariance) for covariance in self._usual.residual_covariance])
         self._spread = np.where(self._usual.is_state, np.sqrt(residual + 1e-30), self._usual.scale)
 
-    def walk(self, features: Sequence[Floats], shift: Floats | None = None, ahead: Sequence[Sequence[Floats]] = ()) -> Walk:
+    def walk(
+        self, features: Sequence[Floats], shift: Floats | None = None, ahead: Sequence[Sequence[Floats]] = ()
+    ) -> Walk:
         """`features` has views by signals for each stage so far, and `shift` the present normal in signals' units.
 
         A stage that the part has yet to pass departs from the usual as it did for the part `ahead` that has just

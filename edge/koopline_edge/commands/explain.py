@@ -12,7 +12,9 @@ from koopline_edge.errors import UserError
 def explain(
     words: Annotated[
         list[str],
-        typer.Argument(metavar="[SITE.YAML] PART", help="The site file, unless it is ./site.yaml, and a part's id."),
+        typer.Argument(
+            metavar="[SITE.YAML] PART", help="The site file, unless it is ./site.yaml, and a part's id."
+        ),
     ],
     index: Annotated[str | None, typer.Option(help="Only this quality index.")] = None,
     as_json: AsJson = False,

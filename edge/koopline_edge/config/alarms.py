@@ -12,7 +12,7 @@ class AlarmSettings(Section):
     """How many parts in a row must be beyond a limit before an alarm is raised."""
     off_delay: int = Field(10, ge=1, le=10_000)
     """How many parts in a row must be back inside the deadband before an alarm clears."""
-    deadband: float = Field(0.2, ge=0, lt=1)
+    deadband: float = Field(0.4, ge=0, lt=1)
     """How far back from its limit a score must come to count as clear, as a share of the way to the usual."""
     new_normal_after: int = Field(50, ge=10, le=100_000)
     """How many parts of good quality must follow a planned change before it becomes the new normal."""

@@ -31,7 +31,8 @@ def limits(scores: Floats, share: float) -> Floats:
     peaks = _without_lone_events(peaks[~_upsets(peaks, chances[BUDGETS == 0.01])])
     # A burst or two can stand far above the fitted curve. What the history has shown will come again.
     bursts = np.outer(chances * len(peaks) < 1, _BURST_MARGIN * peaks.max(axis=0))
-    return np.maximum(_gumbel(peaks, chances), bursts)
+    heights: Floats = np.maximum(_gumbel(peaks, chances), bursts)
+    return heights
 
 
 def _gumbel(peaks: Floats, chances: Floats) -> Floats:

@@ -19,6 +19,7 @@ _DRIFT_CAP = 2.5
 _LEAST_LIMITS = {"level": 1e-3, "fit": 0.8, "drift": 0.35, "unrest": 2.0}
 _LEAST_DISTANCE = 4.0
 _RANGE_MARGIN = 1.5
+_FEW_PARTS, _FEW_FOR_DRIFT = 200, 500
 _EVIDENCE_WINDOWS = 100
 _TWIN_CORRELATION = 0.998
 
@@ -50,6 +51,7 @@ def fit_process(line: Line, signals: Floats, after_break: Bools, share: float) -
         held_out.append(_channels(unseen, channels, standard[fold] - centre, after_break[fold]))
     stage_limits = _limits(channels, np.vstack(held_out), share)
     _keep_near_range(pattern, channels, stage_limits, filled)
+    _allow_for_few_parts(channels, stage_limits, len(filled))
     return {
         "pattern": fitted,
         "channels": stage_limits,
@@ -110,7 +112,18 @@ def _limits(stages: list[Channels], held_out: Floats, share: float) -> list[Plai
     ]
 
 
-def _keep_near_range(pattern: Pattern, stages: list[Channels], stage_limits: list[Plain], filled: Floats) -> None:
+def _allow_for_few_parts(stages: list[Channels], stage_limits: list[Plain], parts: int) -> None:
+    """A short history has shown few of the line's moods, and next to none of its slow ones."""
+    for channels, fitted in zip(stages, stage_limits, strict=True):
+        table = fitted["limits"]
+        table *= 1 + (_FEW_PARTS / parts) ** 2
+        least = table[:, channels.fit] * min(1.0, (_FEW_FOR_DRIFT / parts) ** 0.5)
+        table[:, channels.drift] = np.maximum(table[:, channels.drift], least)
+
+
+def _keep_near_range(
+    pattern: Pattern, stages: list[Channels], stage_limits: list[Plain], filled: Floats
+) -> None:
     """A setpoint that is forever moved about one range has no tail, so a value well outside it is news."""
     habits = pattern.habits
     peaks = [np.abs(stretch).max(axis=0, initial=0.0) for stretch in np.array_split(filled, 10)]

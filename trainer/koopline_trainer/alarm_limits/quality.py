@@ -24,26 +24,34 @@ def fit_quality(parts: Parts, held_out: Floats, share: float) -> Plain:
     readings, line = parts.readings, parts.line
     mean = present_mean(readings)
     usual = np.tile(mean, (len(parts), 1))
-    products, product_means = np.empty(0), []
+    products: Floats = np.empty(0)
+    product_means = []
+    by_product = np.zeros(len(mean), bool)
     if line.product:
+        # A part's product is not known before the stage that reports it.
+        home = next(number for number, stage in enumerate(line.stages) if line.product in stage.signals)
+        by_product[line.quality_columns[home].start :] = True
         labels = parts.signals[:, list(line.signals).index(line.product)]
         products = recurring(labels, always=True)
         for code in products:
-            usual[labels == code] += present_mean(readings[labels == code] - mean)
+            usual[labels == code] += by_product * present_mean(readings[labels == code] - mean)
             product_means.append(usual[labels == code][0])
     away = readings - usual
     parts_per_reading = len(parts) / np.maximum((~np.isnan(readings)).sum(axis=0), 1)
     error = np.sqrt(present_mean(np.square(readings - held_out)))
-    error = np.where(error > 0, error, np.sqrt(present_mean(away**2)))
-    share /= 2 * max(len(line.quality), 1)
+    spread = np.sqrt(present_mean(away**2))
+    error = np.where(error > 0, error, spread)
+    share /= max(len(line.quality), 1)
     least = 1e-6 * np.abs(mean) + 1e-12
     # A live estimate follows the readings' slow moves by gauge feedback, and the signals' quick ones by itself.
     steady = np.full(len(mean), WEIGHT)
     return {
         "mean": mean,
+        "by_product": by_product,
         "products": products,
         "product_means": product_means,
         "error": error,
+        "spread": spread,
         "parts_per_reading": parts_per_reading,
         "reading_widths": least + _widths(away, reading_weights(parts_per_reading), share),
         "estimate_widths": least
@@ -67,11 +75,12 @@ def fit_gauges(parts: Parts, error: Floats) -> list[Plain]:
 
 def long_gap(marks: Ints) -> int:
     """A gap that few exceed. The very longest are weekends and breakdowns."""
-    return int(np.quantile(np.diff(np.sort(marks)), 0.995, method="higher")) if len(marks) > 1 else 0
+    gaps = np.diff(np.sort(marks)).astype(float)
+    return int(np.quantile(gaps, 0.995, method="higher")) if len(gaps) else 0
 
 
 def _widths(away: Floats, weights: Floats, share: float) -> Floats:
-    columns = [np.empty((len(BUDGETS), 0))]
+    columns: list[Floats] = [np.empty((len(BUDGETS), 0))]
     for values, weight in zip(away.T, weights, strict=True):
         known = values[~np.isnan(values), None]
         sizes = np.abs(smooth(known, np.zeros(1), np.array([weight]))) if len(known) else np.zeros((1, 1))

@@ -56,7 +56,9 @@ def _structure(signals: Floats, own: slice, is_state: Bools, like: Floats | None
     for row in np.flatnonzero(is_state[own]):
         target = own.start + row - first
         causes = (
-            [] if like is None else [cause for cause in np.flatnonzero(like[row, first:]) if cause != target]
+            []
+            if like is None
+            else [cause for cause in np.flatnonzero(like[row, first:]).tolist() if cause != target]
         )
         structure[row, first:] = _explain(products, target, may_cause & (like is None), causes)
     return structure
