@@ -1,6 +1,6 @@
-# For a model of line-by-tags.yaml, and the server of `koopline simulate --opcua 4840`.
-model: model-by-tags.koop
-state: state/by-tags/
+# Tags come from the server of `koopline simulate --opcua 4840`.
+model: model.koop
+state: state/opcua/
 mqtt: {host: 127.0.0.1, port: 1883}
 sources:
   - opcua: opc.tcp://127.0.0.1:4840

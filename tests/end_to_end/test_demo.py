@@ -9,7 +9,9 @@ from tests.support.daemon import command
 
 
 def test_the_demo_traces_its_fault_and_brings_quality_back(tmp_path):
-    demo = command("koopline", "demo", "--once", env={**os.environ, "TMPDIR": str(tmp_path), "COLUMNS": "400"})
+    demo = command(
+        "koopline", "demo", "--once", env={**os.environ, "TMPDIR": str(tmp_path), "COLUMNS": "400"}
+    )
     assert (demo.returncode, demo.stderr) == (0, "")
     healthy, _, rest = demo.stdout.partition("\n4. ")
     assert "P000010" in healthy

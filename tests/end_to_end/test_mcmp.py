@@ -27,13 +27,13 @@ from tests.support.seals import numbers
 EXAMPLE = ROOT / "examples/mcmp"
 
 pytestmark = pytest.mark.skipif(
-    not MCMP.exists(), reason=f"needs {MCMP}, from Kaggle: supergus/multistage-continuousflow-manufacturing-process"
+    not MCMP.exists(),
+    reason=f"needs {MCMP}, from Kaggle: supergus/multistage-continuousflow-manufacturing-process",
 )
 
 
 class Case:
-    def __init__(self, line_file, folder, gauge_delay):
-        self.gauge_delay = gauge_delay
+    def __init__(self, line_file, folder):
         header, *rows = MCMP.read_text().splitlines(keepends=True)
         cut = round(0.7 * len(rows))
         earlier, self.later, self.model = folder / "earlier.csv", folder / "later.csv", folder / "model.koop"
@@ -42,23 +42,25 @@ class Case:
         self.rows, self.line = len(rows) - cut, load(EXAMPLE / line_file, Line)
         parts = collect_parts(self.line, read_history(self.line, [earlier], need_quality=True).events())
         write_bundle(train(parts, effort=0.1), self.model)
-        replay = command("koopline", "replay", self.model, self.later, "--gauge-delay", gauge_delay)
+        replay = command("koopline", "replay", self.model, self.later)
         assert replay.returncode == 0, replay.stderr
         printed = map(json.loads, replay.stdout.splitlines())
-        self.replayed = by_part(each["payload"] for each in printed if "/estimate/" in each["topic"])
+        replayed = by_part(each["payload"] for each in printed if "/estimate/" in each["topic"])
+        self.scored = {key: estimate for key, estimate in replayed.items() if estimate["status"] != "none"}
 
     def moments(self):
-        events = read_history(self.line, [self.later], need_quality=False).events(self.gauge_delay)
+        events = read_history(self.line, [self.later], need_quality=False).events()
         return list(moments_of(self.line, events))
 
     def check(self, client):
-        scored = {key: estimate for key, estimate in self.replayed.items() if estimate["status"] != "none"}
-        assert len(scored) > 2 * (self.rows - 30)
-        client.wait_for("estimate/", len(scored), seconds=150)
+        client.wait_for("estimate/", len(self.scored), seconds=150)
         live = by_part(client.payloads("estimate/"))
-        assert not scored.keys() - live.keys()
-        for key, expected in scored.items():
-            assert [live[key][field] for field in ("time", "status")] == [expected["time"], expected["status"]], key
+        assert not self.scored.keys() - live.keys()
+        for key, expected in self.scored.items():
+            assert [live[key][field] for field in ("time", "status")] == [
+                expected["time"],
+                expected["status"],
+            ], key
             assert numbers(live[key]) == pytest.approx(numbers(expected), rel=1e-4, abs=1e-4), key
 
 
@@ -69,14 +71,18 @@ def by_part(estimates):
 
 
 @pytest.fixture(scope="module")
-def by_tags(tmp_path_factory):
-    # Tags are put in order of their own times, so at this speed a delay of seconds would not be kept.
-    return Case("line-by-tags.yaml", tmp_path_factory.mktemp("by-tags"), gauge_delay=0)
+def by_rows(tmp_path_factory):
+    case = Case("line.yaml", tmp_path_factory.mktemp("by-rows"))
+    assert len(case.scored) == 2 * case.rows
+    return case
 
 
 @pytest.fixture
-def by_rows(tmp_path):
-    return Case("line.yaml", tmp_path, gauge_delay=30)
+def by_delay(tmp_path):
+    case = Case("line-by-tags.yaml", tmp_path)
+    # The flow of the last ten seconds never reaches the second stage.
+    assert len(case.scored) > 2 * case.rows - 30
+    return case
 
 
 @pytest.fixture
@@ -86,7 +92,7 @@ def broker(tmp_path):
         yield running
 
 
-@pytest.mark.parametrize("kind", ["by_rows", "by_tags"])
+@pytest.mark.parametrize("kind", ["by_rows", "by_delay"])
 def test_through_mosquitto(kind, request, broker, tmp_path):
     case = request.getfixturevalue(kind)
 
@@ -99,19 +105,19 @@ def test_through_mosquitto(kind, request, broker, tmp_path):
         case.check(client)
 
 
-def test_through_an_opc_ua_server(by_tags, broker, tmp_path):
-    moments = by_tags.moments()
+def test_through_an_opc_ua_server(by_rows, broker, tmp_path):
+    moments = by_rows.moments()
     source = read_site(EXAMPLE / "site-opcua.yaml").sources[0].model_dump(exclude_defaults=True)
 
     async def serve_all(client):
-        async with serve(by_tags.line, 0, moments[0].time) as player:
+        async with serve(by_rows.line, 0, moments[0].time) as player:
             sources = [source | {"opcua": player.url}]
-            daemon = DaemonProcess(tmp_path / "box", by_tags.model, broker.port, sources=sources)
+            daemon = DaemonProcess(tmp_path / "box", by_rows.model, broker.port, sources=sources)
             daemon.launch()
             try:
                 await asyncio.wait_for(player.wait_for_subscriber(), 60)
                 await play(moments, player.send, inf)
-                await asyncio.to_thread(by_tags.check, client)
+                await asyncio.to_thread(by_rows.check, client)
             finally:
                 daemon.kill()
 

@@ -54,7 +54,9 @@ def test_the_controller_leaves_alone_what_has_expired_or_is_not_its_own(unusable
 
 def test_a_history_keeps_its_times_labels_and_blanks_and_delays_its_readings(mosquitto, tmp_path):
     stage = {"name": "s", "signals": {"A": {}, "Lot": {"categorical": True}}, "quality": {"Q": {}}}
-    (tmp_path / "line.yaml").write_text(json.dumps({"name": "l", "time": "t", "part": "id", "stages": [stage]}))
+    (tmp_path / "line.yaml").write_text(
+        json.dumps({"name": "l", "time": "t", "part": "id", "stages": [stage]})
+    )
     rows = "t,id,A,Lot,Q\n2026-01-01T00:00:00.000123Z,x1,1.5,red,9\n2026-01-01T00:00:01Z,x2,,blue,\n"
     (tmp_path / "history.csv").write_text(rows)
     with Client(mosquitto.port, "l", topics=["in/#"]) as client:

@@ -26,6 +26,8 @@ class OpcUaPlayer:
         self._server, self._line = server, line
         self._nodes: dict[str, ua.NodeId] = {}
         self._monitored = 0
+        # The part and the time of the latest row that named its part.
+        self._row = "", -1
 
     @property
     def url(self) -> str:
@@ -58,9 +60,12 @@ class OpcUaPlayer:
 
     async def send(self, moment: Moment) -> None:
         values, line = moment.values, self._line
-        if line.part and moment.part and not values.keys().isdisjoint(line.stages[0].signals):
-            values = {line.part: moment.part, **values}
-        await self._write(values, moment.time, ua.StatusCodes.BadSensorFailure)
+        if moment.part and not values.keys().isdisjoint(line.stages[0].signals):
+            # Tags are told apart only by their times, and a history may have two rows under one stamp.
+            self._row = moment.part, max(moment.time, self._row[1] + 1)
+            values = {line.part: moment.part, **values} if line.part else values
+        time = max(moment.time, self._row[1]) if moment.part == self._row[0] else moment.time
+        await self._write(values, time, ua.StatusCodes.BadSensorFailure)
 
     async def _write(self, values: dict[str, Value], time: int, if_bad: int) -> None:
         stamp = _EPOCH + timedelta(microseconds=time)
