@@ -2,6 +2,7 @@
 
 from koopline_edge.commands.acknowledge import acknowledge
 from koopline_edge.commands.app import run_program
+from koopline_edge.commands.bench import bench
 from koopline_edge.commands.browse import browse
 from koopline_edge.commands.certificate import certificate
 from koopline_edge.commands.explain import explain
@@ -10,7 +11,7 @@ from koopline_edge.commands.install import install, promote, rollback
 from koopline_edge.commands.resync import resync
 from koopline_edge.commands.run import run
 from koopline_edge.commands.scrap import scrap
-from koopline_edge.commands.shelve import shelve
+from koopline_edge.commands.shelve import shelve, unshelve
 from koopline_edge.commands.status import audit, status
 
 
@@ -32,5 +33,7 @@ def main() -> None:
             explain,
             resync,
             scrap,
+            unshelve,
+            bench,
         ],
     )

@@ -134,7 +134,7 @@ class Engine:
         self._next_order = tracked.next_order
         estimated = self.estimator.process(tracked)
         late = [self._lateness[exits.stage].mark(exits.arrival, exits.time) for exits in tracked.exits]
-        active = self.alarms.process(estimated, late)
+        active = self.alarms.process(estimated)
         self.advisor.process(estimated, late)
         run = self.outlet.run
         for scored, is_late, alarms in zip(estimated.scored, late, active, strict=True):

@@ -93,7 +93,7 @@ def test_graphs_that_differ_from_pytorch_are_refused(parts, monkeypatch):
     monkeypatch.setattr(
         training, "export_graphs", lambda blend: export_graphs(replace(blend, weights=0.9 * blend.weights))
     )
-    with pytest.raises(UserError, match="disagree about width"):
+    with pytest.raises(UserError, match="disagrees with PyTorch .its estimates of width"):
         fit_model(parts, effort=0.02)
 
 
@@ -128,11 +128,11 @@ def test_an_index_first_read_late_in_the_history_is_still_learnt(parts):
     "CUDAExecutionProvider" in onnxruntime.get_available_providers(), reason="CUDA may work here"
 )
 def test_without_cuda_auto_uses_the_cpu_and_naming_cuda_is_an_error(model):
-    assert model.provider == "CPUExecutionProvider"
-    with pytest.raises(UserError, match="set the device to auto"):
+    assert model.network.provider == "cpu"
+    with pytest.raises(UserError, match="Or set `auto`"):
         Model(model.bundle, "cuda")
 
 
 def test_a_damaged_graph_is_the_users_to_replace(model):
-    with pytest.raises(UserError, match="cannot load the model"):
+    with pytest.raises(UserError, match="cannot run the model"):
         Model(replace(model.bundle, graphs=dict.fromkeys(model.bundle.graphs, b"not a graph")))

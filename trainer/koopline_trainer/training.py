@@ -10,14 +10,13 @@ from koopline_edge.arrays import Floats, Ints, Plain
 from koopline_edge.errors import UserError
 from koopline_edge.estimation.bundle import Bundle
 from koopline_edge.estimation.features import SignalModel
-from koopline_edge.estimation.network import Network
 from koopline_trainer.advice_evidence import fit_advice
 from koopline_trainer.alarm_limits import fit_alarms
 from koopline_trainer.calibration import fit_feedback
 from koopline_trainer.cleaning import Rule, clean
 from koopline_trainer.parts import Parts
 from koopline_trainer.sdk.candidates import Examples
-from koopline_trainer.sdk.export import check_parity, eigenvalues, export_graphs
+from koopline_trainer.sdk.export import check_parity, eigenvalues, export_graphs, make_test_vectors
 from koopline_trainer.sdk.memory import fit_memory
 from koopline_trainer.sdk.part_features import feature_chunks, part_features
 from koopline_trainer.sdk.settings import Design, Validation, Variant, design_of
@@ -120,10 +119,13 @@ def fit(parts: Parts, options: Options, progress: Progress | None = None) -> Tra
         "shares": blend.shares,
         "eigenvalues": eigenvalues(blend, usual_features),
     }
-    bundle = Bundle(line, export_graphs(blend), sections)
-    check_parity(
-        Network(bundle, "cpu"), blend, examples.take(slice(None, None, len(rows) // 1000 + 1)).features
-    )
+
+    def test_vectors(count: int) -> Plain:
+        return make_test_vectors(blend, examples.take(slice(None, None, len(rows) // count + 1)).features)
+
+    # Every provider must reproduce the few that the bundle carries. The export is checked on many more.
+    bundle = Bundle(line, export_graphs(blend), {**sections, "test_vectors": test_vectors(16)})
+    check_parity(bundle, test_vectors(1000))
     return Trained(bundle, parts, _estimate_held_out(model, parts, trials), notes)
 
 

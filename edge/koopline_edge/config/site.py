@@ -55,8 +55,8 @@ class Site(Section):
     """How alarms are raised."""
     advice: Annotated[AdviceSettings, MayBeBlank] = AdviceSettings()
     """How setpoints are suggested."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where the model runs. `auto` takes CUDA where it works."""
+    device: Literal["auto", "cpu", "cuda", "tensorrt"] = "auto"
+    """Where the model runs. `auto` times every provider that works, and takes the quickest for each batch size."""
     storage: Annotated[Storage, MayBeBlank] = Storage()
     """Bounds on the state folder."""
     signed_by: RelativePath | None = None

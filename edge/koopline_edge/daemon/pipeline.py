@@ -52,7 +52,7 @@ class Pipeline:
         except sqlite3.Error as error:
             raise UserError(f"{site.state}: {error}. Free some space and check its permissions.") from None
         last_model = snapshot["engine"]["model"]["id"] if snapshot else model_id
-        model = Model(ModelShelf(site).read(last_model, to_serve=last_model == model_id), site.device)
+        model = ModelShelf(site).load(last_model, to_serve=last_model == model_id)
         self.last_arrival: int = max(snapshot["arrival"] if snapshot else 0, self.store.inputs.last_time)
         self.engine = self._recovered(model, snapshot, journal)
 

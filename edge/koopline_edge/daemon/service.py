@@ -82,7 +82,10 @@ class Daemon:
         )
         stopping = asyncio.create_task(self._stopping.wait())
         logger.info(
-            "Serving %s with model %s on %s.", self.line.name, self._model.bundle.id, self._model.provider
+            "Serving %s with model %s on %s.",
+            self.line.name,
+            self._model.bundle.id,
+            self._model.network.provider,
         )
         systemd.notify("READY=1")
         try:
@@ -130,7 +133,8 @@ class Daemon:
             "line": self.line.name,
             "model": self._model.bundle.id,
             **self._succession.status(),
-            "provider": self._model.provider,
+            "provider": self._model.network.provider,
+            "providers": self._model.network.status(),
             "inputs": dict(self.intake.counts),
             "scored": self.pipeline.estimates,
             "failed_batches": self.pipeline.failed_batches,

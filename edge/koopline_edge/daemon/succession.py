@@ -10,7 +10,6 @@ from koopline_edge.daemon.pipeline import Pipeline
 from koopline_edge.daemon.understudy import Understudy, warm_up_position
 from koopline_edge.engine import Output
 from koopline_edge.errors import UserError
-from koopline_edge.estimation.model import Model
 from koopline_edge.store.models import Installed, ModelShelf, require_same_tracking
 
 # The longest that an estimate waits for a model that is catching up, unless one record takes longer.
@@ -83,7 +82,7 @@ class Succession:
     async def _prepare(self, model_id: str) -> Understudy:
         if self._shadow and self._shadow.model.bundle.id == model_id:
             return self._shadow
-        model = await asyncio.to_thread(lambda: Model(self._shelf.read(model_id), self._site.device))
+        model = await asyncio.to_thread(self._shelf.load, model_id)
         require_same_tracking(self._pipeline.engine.line, model.line)
         line = self._site.fit(model.line)
         position = await asyncio.to_thread(warm_up_position, self._site.state)

@@ -10,6 +10,8 @@ from koopline_edge.config.line import Line
 from koopline_edge.config.site import Override, Site
 from koopline_edge.errors import UserError
 from koopline_edge.estimation.bundle import Bundle, read_bundle, write_bundle
+from koopline_edge.estimation.engine_cache import discard
+from koopline_edge.estimation.model import Model
 from koopline_edge.files import write_atomically
 
 ACTIONS = frozenset({"install", "shadow", "promote", "rollback"})
@@ -47,6 +49,7 @@ class ModelShelf:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._folder = site.state / "models"
+        self.engines = site.state / "engines"
         self._index = self._folder / "installed.json"
 
     def installed(self) -> Installed | None:
@@ -65,6 +68,9 @@ class ModelShelf:
         if not path.exists():
             raise UserError(f"The state folder no longer holds model {model}. Copy its file to {path}.")
         return read_bundle(path, self._site.signed_by if to_serve else None)
+
+    def load(self, model: str, *, to_serve: bool = True) -> Model:
+        return Model(self.read(model, to_serve=to_serve), self._site.device, self.engines)
 
     def current(self) -> Bundle:
         """The model in use, or the one that would seed the folder."""
@@ -102,9 +108,13 @@ class ModelShelf:
 
     def tidy(self, installed: Installed) -> None:
         """Deletes the models that are no longer named. Call only once the snapshot is of the current one."""
+        named = installed.current, installed.previous, installed.shadow
         for path in self._folder.glob("*.koop"):
-            if path.stem not in (installed.current, installed.previous, installed.shadow):
+            if path.stem not in named:
                 path.unlink(missing_ok=True)
+        for cache in self.engines.glob("*"):
+            if cache.name.partition("-")[0] not in named:
+                discard(cache)
 
     def _seed(self) -> Bundle:
         return read_bundle(self._site.model, self._site.signed_by)

@@ -11,8 +11,9 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from scipy.linalg import block_diag
 
-from koopline_edge.arrays import Floats, Ints
+from koopline_edge.arrays import Floats, Ints, Plain
 from koopline_edge.errors import UserError
+from koopline_edge.estimation.bundle import Bundle
 from koopline_edge.estimation.network import Network, graph_name
 from koopline_trainer.sdk.candidates import FIRST_NETWORK, Blend
 from koopline_trainer.sdk.inputs import Scaler
@@ -29,19 +30,25 @@ def export_graphs(blend: Blend) -> dict[str, bytes]:
     return {graph_name(stage): _export_stage(blend, stage) for stage in range(len(blend.candidates.scalers))}
 
 
-def check_parity(network: Network, blend: Blend, features: list[Floats]) -> None:
-    """Refuses graphs that differ from PyTorch, on real parts or on parts far outside the history."""
+def make_test_vectors(blend: Blend, features: list[Floats]) -> Plain:
+    """PyTorch's estimates for these parts and for a few far outside the history, and how far others may differ."""
     random = np.random.default_rng(0)
     wild = [own[:16] + random.choice(np.float32([-1e30, 0, 1e30]), own[:16].shape) for own in features]
     probes = [np.concatenate(pair) for pair in zip(features, wild, strict=True)]
     expected = blend.predict(probes)
     allowed = _TOLERANCE * blend.candidates.scale + 1e-6 * np.abs(expected)
-    agrees = (np.abs(network.run_line(probes) - expected) <= allowed).all(axis=0)
-    if not agrees.all():
+    return {"features": probes, "estimates": expected, "allowed": allowed}
+
+
+def check_parity(bundle: Bundle, vectors: Plain) -> None:
+    """Refuses graphs that differ from PyTorch."""
+    try:
+        Network(bundle.with_section("test_vectors", vectors), "cpu")
+    except UserError as refusal:
         raise UserError(
-            f"The ONNX graphs and PyTorch disagree about {list(blend.candidates.line.quality)[agrees.argmin()]}, so "
-            "no model was written. Try another --seed, and if that fails too, reinstall onnxruntime and torch."
-        )
+            f"The ONNX export disagrees with PyTorch ({refusal.__cause__}), so no model was written. Try another "
+            "--seed, and if that fails too, reinstall onnxruntime and torch."
+        ) from None
 
 
 def eigenvalues(blend: Blend, usual_features: list[Floats]) -> list[Floats]:
