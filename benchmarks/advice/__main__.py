@@ -129,8 +129,8 @@ def trained_on(histories, model_file):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=SECTIONS, nargs="+", default=SECTIONS)
-    parser.add_argument("--lines", type=int, default=12)
-    parser.add_argument("--traps", type=int, default=6)
+    parser.add_argument("--lines", type=int, default=10)
+    parser.add_argument("--traps", type=int, default=4)
     parser.add_argument("--retrained", type=int, default=2)
     parser.add_argument("--parts", type=int, default=2300)
     parser.add_argument("--first-seed", type=int, default=500)
