@@ -12,19 +12,14 @@ from koopline_edge.estimation.model import Model
 from koopline_edge.events import Tick
 from koopline_trainer.simulator import demo_line, history
 from tests.support.seals import by_part_and_stage, numbers
-from tests.tracking.rig import LONG_AGO, make_line, moment, samples
+from tests.tracking.rig import LONG_AGO, moment, samples
 
 PARTS = 60
 
 
 def tracked_by_tags(line):
-    tracks = make_line(
-        "stages: [{name: a, track: {id: Id, done: Count}}, {name: b, track: {fifo: Out}}, {name: c, track: {after: 9s}}]"
-    )
-    stages = [
-        stage.model_dump() | {"track": each.track}
-        for stage, each in zip(line.stages, tracks.stages, strict=True)
-    ]
+    tracks = [{"id": "Id", "done": "Count"}, {"fifo": "Out"}, {"after": 9}]
+    stages = [stage.model_dump() | {"track": track} for stage, track in zip(line.stages, tracks, strict=True)]
     return type(line).model_validate(line.model_dump() | {"stages": stages})
 
 

@@ -60,6 +60,18 @@ def test_a_history_may_go_on_after_a_pause():
     assert rig.exits(0) == rig.exits(1) == [(str(second + 1), second) for second in range(20)]
 
 
+@pytest.mark.parametrize("names", ["AB", "BA"])
+@pytest.mark.parametrize("first", ["{every: 1s}", "null"])
+def test_a_history_may_be_sent_one_stage_after_the_other(first, names):
+    rig = flow(first)
+    for name in names:
+        for second in range(400):
+            rig.set(LONG_AGO + second, **{name: second})
+            rig.wait(0.25 * (second % 10 == 0))
+    rig.wait(8)
+    assert_in_step(rig, 400)
+
+
 def test_a_stopped_line_makes_no_parts_and_moves_none():
     rig = flow(top="running: Run")
     for second in range(30):
@@ -245,6 +257,14 @@ def test_first_values_with_old_stamps_make_no_parts():
     rig.set(-DAY, A=1)
     rig.set(A=2)
     assert rig.finish().exits(1) == [("1", 7)]
+
+
+def test_an_old_first_value_does_not_hold_up_a_live_line():
+    rig = flow()
+    rig.set(-DAY, B=7)
+    for second in range(8):
+        rig.at(second, A=second)
+    assert rig.times(0) == [0, 1, 2, 3, 4]
 
 
 def test_an_old_value_that_comes_late_does_not_replace_a_newer_one():

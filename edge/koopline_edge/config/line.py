@@ -168,7 +168,7 @@ class Line(Section):
             *self.signals,
             *self.quality,
             *(signal.setpoint for signal in self.signals.values()),
-            *(tag for track in tracks for tag in (*track.number_tags, *track.text_tags)),
+            *(tag for track in tracks for tag in track.tags),
             self.running,
             self.enable,
             self.part,

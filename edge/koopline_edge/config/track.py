@@ -106,6 +106,10 @@ class Track(Machine):
     def text_tags(self) -> list[str]:
         return [tag for machine in self.triggers for tag in (machine.id, machine.was) if tag]
 
+    @property
+    def tags(self) -> list[str]:
+        return [*self.number_tags, *self.text_tags]
+
     def own_tags(self, name: str) -> list[str]:
         """The tags that parallel machines use in place of a signal's."""
         return [machine.tags[name] for machine in self.machines if name in machine.tags]

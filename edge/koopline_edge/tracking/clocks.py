@@ -170,7 +170,8 @@ class Clocks:
         stale: Bools = news & (held.time < resumed)
         is_live = abs(held.arrival[-1] - stamps[-1]) <= 2 * self._slack
         is_flowing = len(later_gaps) > 0 and gaps[leaps[-1]] > _FAR_FACTOR * np.median(later_gaps)
-        return stale & (is_live or is_flowing) & (np.bincount(held.tag[stale], minlength=1).max() == 1)
+        once_each = len(np.unique(held.tag[stale])) == stale.sum()
+        return stale if once_each and (is_live or is_flowing) else np.zeros(len(held), bool)
 
     def _follow_step_back(self, held: Stream, shifts: Times, newest: int, watermark: int) -> None:
         """Where stamps went back and carried on from there, shifts them to follow on from those before."""

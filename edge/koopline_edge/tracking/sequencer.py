@@ -20,6 +20,8 @@ from koopline_edge.tracking.stream import EMPTY, Stream, join, run_starts
 # The watermark moves at most this many times in one wait, so that a release has many samples to share its cost.
 _STEPS_PER_WAIT = 20
 _LEAST_QUIET = 5 * SECOND
+# How long, and for how many samples, a history that is sent stage by stage is waited for.
+_LONGEST_OPENING, _LARGEST_OPENING = 60 * SECOND, 2_000_000
 
 
 class Release(Struct, frozen=True):
@@ -44,7 +46,11 @@ class _Survey(Struct, frozen=True):
 
 
 class Sequencer:
-    def __init__(self, is_reading: Bools, wait: int, grain: int, counts: Counter[str]) -> None:
+    def __init__(
+        self, is_reading: Bools, stage_tags: list[list[int]], wait: int, grain: int, counts: Counter[str]
+    ) -> None:
+        """`stage_tags` are the tags that tell of each stage with signals."""
+        self._stage_tags = stage_tags
         self._wait, self._slack = wait, max(wait, SECOND)
         self._step = max(1, wait // _STEPS_PER_WAIT)
         self._quiet = max(_LEAST_QUIET, 2 * wait)
@@ -183,10 +189,28 @@ class Sequencer:
 
     def _judge_held(self) -> None:
         held, self._held = join(self._held), []
+        if self._watermark == NEVER and self._awaits_a_stage(held):
+            self._held = [held]
+            self._freeze(NEVER, self._frozen_until + self._slack)
+            self._admit_inbox()
+            return
         lag = self._pace.lag if self._pace.is_steady else None
         placed = self.clocks.judge(held, self._newest, self._watermark, lag)
         self._admit(placed, self._survey(placed))
         self._admit_inbox()
+
+    def _awaits_a_stage(self, held: Stream) -> bool:
+        """Whether these first samples are a history that is still coming in, with one stage far behind another."""
+        news = held[self.clocks.is_news(held)]
+        recent = news.time[news.arrival > self._frozen_until - self._slack]
+        if not len(recent) or len(news) > _LARGEST_OPENING or np.ptp(news.arrival) > _LONGEST_OPENING:
+            return False
+        reached = np.full(len(self.clocks.shifts), NEVER)
+        np.maximum.at(reached, news.tag, news.time)
+        # A stage has caught up if it is no further behind than the history moves in a tenth of the wait.
+        moved = np.ptp(recent)
+        behind = any(reached[tags].max() < reached.max() - moved // 10 for tags in self._stage_tags)
+        return behind and bool(moved > 2 * self._slack)
 
     def _survey(self, stream: Stream) -> _Survey:
         news = self.clocks.is_news(stream)

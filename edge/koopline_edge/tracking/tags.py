@@ -59,7 +59,13 @@ class TagTracking:
         is_reading[[line.tags[name] for name in line.quality]] = True
         first_track = line.stages[0].track
         grain = micros(first_track.every) if first_track and first_track.every else 1
-        self.sequencer = Sequencer(is_reading, micros(line.tracking.wait), grain, output.counts)
+        stage_tags = [
+            [line.tags[name] for name in (*stage.signals, *(stage.track.tags if stage.track else ()))]
+            + [self._message_tag] * (not number)
+            for number, stage in enumerate(line.stages)
+            if stage.signals
+        ]
+        self.sequencer = Sequencer(is_reading, stage_tags, micros(line.tracking.wait), grain, output.counts)
         self._latches = Latches(len(is_reading))
         self._floor = floor = Floor(line, ledger, output, self.sequencer.clocks, labels)
         self.queues = [Queue(ledger, stage) for stage in range(len(line.stages))]
