@@ -174,6 +174,22 @@ def test_a_stopped_line_is_silent_and_a_fault_that_outlasts_the_stop_comes_back(
     assert [lead(alarm) for alarm in bench.play(parts, slice(350, None)).active] == ["Vibration"]
 
 
+@pytest.mark.parametrize("stop", [ONSET, ONSET + 30], ids=["during a stop", "just before one"])
+def test_a_lot_that_changes_about_a_stop_still_becomes_the_new_normal(bench, stop):
+    parts = pressed(400, lot=True)
+    set_tag(bench, parts, 0, "Running", 1)
+    bench.play(parts, slice(stop))
+    set_tag(bench, parts, stop, "Running", 0)
+    set_tag(bench, parts, stop + 5, "Running", 1)
+    assert bench.play(parts, slice(stop + 5, None)).told()[-1]["by"] == "new normal"
+
+
+def test_a_lot_is_accepted_again_once_quality_has_recovered(bench):
+    parts = pressed(700, lot=True)
+    parts.readings[300:330] += 15
+    assert [alarm["by"] for alarm in bench.play(parts).told("process", "cleared")] == ["new normal"] * 2
+
+
 def test_a_running_line_that_falls_silent_is_urgent(bench):
     parts = pressed(50)
     set_tag(bench, parts, 0, "Running", 1)

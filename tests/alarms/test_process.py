@@ -27,6 +27,7 @@ def test_a_larger_budget_buys_an_earlier_alarm(model):
         (Fault("MeltPressure", "ramp", 100, 15), "extrusion"),
         (Fault("CoolingWater", "step", 100, 8), "extrusion"),
         (Fault("MeltTemperature", "ramp", 100, 6, sensor=True), "extrusion"),
+        (Fault("CoreTemperature", "step", 100, -10), "curing"),
         (Fault("HeaterLoad", "stuck", 100), "curing"),
     ],
     ids=lambda value: getattr(value, "name", ""),
@@ -34,6 +35,7 @@ def test_a_larger_budget_buys_an_earlier_alarm(model):
 def test_a_fault_raises_one_alarm_that_names_it_and_not_what_follows_it(bench, fault, origin):
     (alarm,) = bench.play(made(300, fault)).raised("process")
     assert (alarm["origin"], lead(alarm)) == (origin, fault.name)
+    assert {lead(told) for told in bench.told("process")} == {fault.name}
     assert next(iter(alarm["stages"])) == origin
     assert 100 <= number(alarm) < 140
     assert f"{fault.name} at {origin}" in alarm["text"]

@@ -5,8 +5,6 @@ from typing import Literal, NamedTuple, TypeVar
 import msgspec
 from msgspec import Struct
 
-from koopline_edge.arrays import Ints
-
 Kind = Literal["quality", "process", "system"]
 
 KINDS: dict[str, Kind] = {
@@ -63,7 +61,3 @@ def rows_of(group: Group, rows: slice) -> Group:
         if value is not None and not isinstance(value, int)
     }
     return msgspec.structs.replace(group, **fields)
-
-
-def between(order: Ints, start: int, end: int) -> slice:
-    return slice(*order.searchsorted((start, end)).tolist())

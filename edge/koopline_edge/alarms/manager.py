@@ -5,9 +5,7 @@ from collections import deque
 from functools import partial
 from typing import NamedTuple
 
-import msgspec
-
-from koopline_edge.alarms.conditions import KINDS, Condition, Crossing, between, rows_of
+from koopline_edge.alarms.conditions import KINDS, Condition, Crossing
 from koopline_edge.alarms.monitor import Monitor
 from koopline_edge.alarms.operators import ACTIONS, obey, return_from_shelf
 from koopline_edge.alarms.process_alarms import REVIEW_EVERY, ProcessAlarms
@@ -15,11 +13,12 @@ from koopline_edge.alarms.quality import QualityWatch
 from koopline_edge.alarms.quality_alarms import QualityAlarms
 from koopline_edge.alarms.register import Register
 from koopline_edge.alarms.states import Change
+from koopline_edge.alarms.stretches import estimates_between, first_order_at, passages_between
 from koopline_edge.alarms.system_alarms import SystemAlarms
 from koopline_edge.alarms.trail import Passage
 from koopline_edge.arrays import Bools, Floats, Plain
 from koopline_edge.backtrace.findings import shown
-from koopline_edge.batches import Compared, Estimated, Exits, GivenUp, Readings, RunChange, Tracked
+from koopline_edge.batches import Compared, Estimated, RunChange, Tracked
 from koopline_edge.config.alarms import AlarmSettings
 from koopline_edge.config.line import Line
 from koopline_edge.estimation.estimator import Estimator
@@ -60,6 +59,8 @@ class Alarms:
         )
         self._system = SystemAlarms(line, fitted, self._register, settings)
         self._running, self._listed = True, False
+        # How many parts have left the last stage while the line ran.
+        self._finished = 0
         # Within a batch: the order from which each list of active alarms holds.
         self._timeline: list[tuple[int, list[str]]] = []
 
@@ -129,6 +130,7 @@ class Alarms:
         return {
             "running": self._running,
             "listed": self._listed,
+            "finished": self._finished,
             "register": self._register.snapshot(),
             "monitor": self._monitor.snapshot(),
             "quality": self._quality_watch.snapshot(),
@@ -138,7 +140,7 @@ class Alarms:
         }
 
     def restore(self, state: Plain) -> None:
-        self._running, self._listed = state["running"], state["listed"]
+        self._running, self._listed, self._finished = state["running"], state["listed"], state["finished"]
         self._register.restore(state["register"])
         self._monitor.restore(state["monitor"])
         self._quality_watch.restore(state["quality"])
@@ -147,7 +149,7 @@ class Alarms:
         self._system.restore(state["system"])
 
     def _timers(self, tracked: Tracked) -> list[_Step]:
-        order_at = partial(_order_at, tracked)
+        order_at = partial(first_order_at, tracked)
         due = [(cause, until) for cause, until in self._register.shelves.items() if until <= tracked.clock]
         return [
             *self._system.dead_sources(tracked.clock, order_at),
@@ -161,7 +163,9 @@ class Alarms:
             end, clock = (change.order, change.arrival) if change else (tracked.next_order, tracked.clock)
             due = [timer for timer in timers if timer.order <= end]
             timers = [timer for timer in timers if timer.order > end]
-            self._follow(_stretch(estimated, start, end, clock), _passages(passages, start, end), due)
+            self._follow(
+                estimates_between(estimated, start, end, clock), passages_between(passages, start, end), due
+            )
             if change:
                 self._change_run(change)
             start = end
@@ -195,9 +199,17 @@ class Alarms:
         )
         others += self._quality_watch.scan(estimated.scored, estimated.compared)
         crossings = monitor.scan(passages)
+        finished = passages[-1] if passages and passages[-1].stage == self._last_stage else None
+        first_review = -(self._finished + 1) % REVIEW_EVERY
+        self._finished += len(finished.part) if finished else 0
         if not (others or crossings or self._register.open or monitor.proven is not None):
             return
-        others += self._reviews(passages)
+        if finished:
+            due = (
+                column[first_review::REVIEW_EVERY].tolist()
+                for column in (finished.order, finished.serial, finished.time)
+            )
+            others += map(_Review, *due)
         steps = deque(sorted([*others, *crossings], key=_sequence))
         while steps:
             step = steps.popleft()
@@ -207,19 +219,12 @@ class Alarms:
                 # The rows after this one were judged by the old normal. The watches go back and take them again.
                 for passage, state in zip(passages, saved, strict=True):
                     monitor.watches[passage.stage].restore(state)
-                monitor.scan(_passages(passages, 0, step.order + 1))
+                monitor.scan(passages_between(passages, 0, step.order + 1))
                 self._accept(*normal, step)
-                passages = _passages(passages, step.order + 1, tracked.next_order)
+                passages = passages_between(passages, step.order + 1, tracked.next_order)
                 saved = [monitor.watches[passage.stage].snapshot() for passage in passages]
                 later = [other for other in others if other.order > step.order]
                 steps = deque(sorted([*later, *monitor.scan(passages)], key=_sequence))
-
-    def _reviews(self, passages: list[Passage]) -> list[_Review]:
-        if not passages or passages[-1].stage != self._last_stage:
-            return []
-        last = passages[-1]
-        rows = zip(last.order.tolist(), last.serial.tolist(), last.time.tolist(), strict=True)
-        return [_Review(*row) for row in rows if row[1] % REVIEW_EVERY == 0]
 
     def _review(
         self, review: _Review, read_before: list[int | None], compared: list[Compared]
@@ -274,35 +279,3 @@ def _sequence(step: _Step) -> tuple[int, int, int]:
     if isinstance(step, _Unshelve) or step.condition.what in ("source", "silence"):
         return step.order, 0, step.time
     return step.order, 3 if not step.on else 1 if step.condition.what.endswith(("limit", "stuck")) else 2, 0
-
-
-def _order_at(tracked: Tracked, arrival: int) -> int:
-    """The order of the first row to arrive then or later."""
-    groups: list[Exits | Readings] = [*tracked.exits, *tracked.readings]
-    orders = [order for group in groups for order in group.order[group.arrival >= arrival][:1].tolist()]
-    others: list[GivenUp | RunChange] = [*tracked.given_up, *tracked.run_changes]
-    orders += [row.order for row in others if row.arrival >= arrival]
-    return min(orders, default=tracked.next_order)
-
-
-def _passages(passages: list[Passage], start: int, end: int) -> list[Passage]:
-    cut = (rows_of(passage, between(passage.order, start, end)) for passage in passages)
-    return [passage for passage in cut if passage.part]
-
-
-def _stretch(estimated: Estimated, start: int, end: int, clock: int) -> Estimated:
-    scored = [rows_of(group, between(group.exits.order, start, end)) for group in estimated.scored]
-    compared = [rows_of(group, between(group.readings.order, start, end)) for group in estimated.compared]
-    scored, compared = (
-        [group for group in scored if group.exits.part],
-        [group for group in compared if group.readings.part],
-    )
-    tracked = msgspec.structs.replace(
-        estimated.tracked,
-        exits=[group.exits for group in scored],
-        readings=[group.readings for group in compared],
-        given_up=[lost for lost in estimated.tracked.given_up if start <= lost.order < end],
-        clock=clock,
-        next_order=end,
-    )
-    return Estimated(tracked, scored, compared)

@@ -121,8 +121,6 @@ class Monitor:
     def forget(self, signals: Bools, *, sensors_too: bool) -> list[Condition]:
         """Starts afresh with some signals. Returns the conditions that this ends."""
         first = int(self.pattern.stage_of[signals].min(initial=len(self.watches)))
-        for trail in self._trails[first:] if sensors_too else ():
-            trail.restore({})
         return [
             ended
             for watch in self.watches[first:]

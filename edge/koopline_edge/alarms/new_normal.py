@@ -23,8 +23,9 @@ _MOVED = 0.5
 class Plan(Struct):
     """What may be planned about one process alarm."""
 
-    # The part since which quality has been good.
+    # The part since which quality has been good, and the one at which the alarm's cause was last checked.
     good_since: int
+    checked_at: int
     # The signals that were changed, each with its value then in standard units.
     changes: dict[int, float] = {}
     # Whether the change was announced, by a setpoint tag, as the tail of one just accepted, or as its undoing.

@@ -17,6 +17,8 @@ from koopline_edge.config.alarms import AlarmSettings
 REVIEW_EVERY = 10
 _SECOND_LOOK = 20
 _RECHECK_EVERY = 100
+# Another signal takes the blame only with this many times the evidence of the one first named.
+_SWAY = 1.05
 # Whatever crosses within this many parts of an alarm's start belongs to it.
 _AT_ONCE = 15
 # A new normal is on trial for this many times `new_normal_after`. A large change can take that long to settle.
@@ -31,6 +33,9 @@ class ProcessAlarms:
         # The signals whose change was accepted last, and the part until which they may still be settling.
         self._settling: list[int] = []
         self._settled_at = -1
+        # Labels whose change has yet to prove itself, and the latest part at which that was interrupted or pending.
+        self._labels: list[int] = []
+        self._labels_at: int | None = None
 
     def begin(self, crossing: Crossing) -> None:
         condition = crossing.condition
@@ -62,13 +67,17 @@ class ProcessAlarms:
             self._monitor.proven, self._settled_at = None, -1
             if troubled:
                 # Quality has gone wrong while the change was on trial, so it was no new normal after all.
+                self._labels_at = serial
                 return proven, proven != self._monitor.accepted
         for alarm in alarms:
             plan, age = self._plans[alarm.id], serial - alarm.crossing.serial
             if not plan.looked_again and age >= _SECOND_LOOK:
                 self._look_again(alarm, plan, order)
-            elif plan.looked_again and serial % _RECHECK_EVERY == 0:
+            elif plan.looked_again and serial - plan.checked_at >= _RECHECK_EVERY:
+                plan.checked_at = serial
                 self._recheck(alarm, order)
+            if labels := [signal for signal in plan.changes if self._pattern.categorical[signal]]:
+                self._labels, self._labels_at = labels, serial
             if troubled:
                 plan.good_since = max(plan.good_since, serial)
             if alarm.state is State.SUPPRESSED and (troubled or not plan.changes or age > 2 * self._wait):
@@ -83,15 +92,21 @@ class ProcessAlarms:
             "plans": msgspec.to_builtins(plans, str_keys=True),
             "settling": self._settling,
             "settled_at": self._settled_at,
+            "labels": self._labels,
+            "labels_at": self._labels_at,
         }
 
     def restore(self, state: Plain) -> None:
         self._plans = msgspec.convert(state["plans"], dict[str, Plan], str_keys=True)
         self._settling, self._settled_at = state["settling"], state["settled_at"]
+        self._labels, self._labels_at = state["labels"], state["labels_at"]
 
     def _start(self, crossing: Crossing, rows: Passage, causes: list[Cause]) -> None:
         alarm = self._register.start("process", crossing)
-        plan = self._plans[alarm.id] = Plan(crossing.serial)
+        plan = self._plans[alarm.id] = Plan(crossing.serial, crossing.serial)
+        if self._labels_at is not None and crossing.serial - self._labels_at <= 2 * _SECOND_LOOK:
+            # A stop or a quality alarm cut the last attempt short, and a label shows no sign of having changed.
+            plan.changes = dict.fromkeys(self._labels, 0.0)
         note_changes(plan, self._monitor, rows, causes[0] if causes else None)
         plan.expected |= (
             crossing.serial < self._settled_at
@@ -127,14 +142,15 @@ class ProcessAlarms:
             return
         lead, was_planned = causes[0], bool(plan.changes)
         drop_disguised(plan, self._monitor, rows, causes)
-        fresh = Plan(0)
+        fresh = Plan(0, 0)
         note_changes(fresh, self._monitor, rows, lead)
         plan.crept = fresh.crept
         if lead.signal in fresh.changes and self._pattern.habits.stepwise[lead.signal]:
             plan.changes.setdefault(lead.signal, fresh.changes[lead.signal])
-        is_other = lead.evidence > CLEAR_EVIDENCE and self._lead(alarm) not in (lead.signal, *lead.alike)
+        named = max((cause.evidence for cause in causes if cause.signal == self._lead(alarm)), default=0.0)
+        is_other = lead.evidence > max(CLEAR_EVIDENCE, _SWAY * named) and self._lead(alarm) not in lead.alike
         # Only a later stage can show that the states which should have followed did not.
-        is_other |= lead.sensor and not any(suspect.sensor for suspect in alarm.finding.suspects[:1])
+        is_other |= lead.sensor and lead.signal == self._lead(alarm) and not alarm.finding.suspects[0].sensor
         if is_other or (was_planned and not plan.changes):
             self._revise(alarm, rows, causes)
 
@@ -188,15 +204,18 @@ class ProcessAlarms:
             ]
             self._settled_at = serial + _SETTLING * self._wait
         # What is left of the alarm after this, if anything, has some other cause.
-        self._plans[alarm.id] = Plan(serial)
+        self._plans[alarm.id] = Plan(serial, serial)
+        self._labels, self._labels_at = (
+            [signal for signal in plan.changes if self._pattern.categorical[signal]],
+            None,
+        )
         return normal
 
     def _owns(self, alarm: Alarm, crossing: Crossing) -> bool:
         # While a change settles its alarms come one after another, and must not swallow a fault.
         window = 1 if self._settling and crossing.serial < self._settled_at else _AT_ONCE
-        return crossing.serial - alarm.crossing.serial <= window or crossing.condition.column in self._leads(
-            [alarm]
-        )
+        at_once = crossing.serial - alarm.crossing.serial <= window
+        return at_once or crossing.condition.column == self._lead(alarm)
 
     def _explaining(self, alarms: list[Alarm], causes: list[Cause], crossing: Crossing) -> Alarm | None:
         """The open alarm whose fault accounts for a new crossing. `causes` are those left once theirs are taken off."""

@@ -24,7 +24,8 @@ def quality_text(line: Line, crossing: Crossing, finding: Finding) -> str:
         state = "reads" if is_reading else "is forecast at" if is_forecast else "is estimated at"
         symptom = f"{name} {state} {value}, beyond its {end} limit of {limit}."
     else:
-        symptom = f"{name} is {'forecast to be ' if is_forecast else ''}{verb} towards its {end} limit."
+        course = "forecast to come near" if is_forecast else f"{verb} towards"
+        symptom = f"{name} is {course} its {end} limit."
     if finding.origin is None:
         return f"{symptom} It could not be traced."
     if not finding.suspects:

@@ -23,7 +23,7 @@ CLEAR_EVIDENCE = 30.0
 # A wrong sensor, or a guess at which states follow which, must fit this much better than the plainer explanation.
 _GUESS_COST = 2.0
 # A setpoint's own moves are not weighed, so a fault in its sensor would otherwise pass for any in its states.
-_SETPOINT_COST = 5.0
+_SETPOINT_DOUBT = 0.85
 _SCATTER_SPANS = np.array([4, 8, 16, 32])
 # Signals whose faults point this nearly the same way cannot be told apart.
 _ALIKE = 0.985
@@ -52,6 +52,8 @@ class Cause(Struct, frozen=True):
 class _Faults:
     signal: Ints
     sensor: Bools
+    # Its evidence is multiplied by the first, and the second is taken off.
+    worth: Floats
     cost: Floats
     # Faults by residuals.
     directions: Floats
@@ -157,7 +159,7 @@ class Origins:
         )
         shifts = (match * match / np.maximum(power, 1e-9)).reshape(2, count, len(now))
         by_shape = np.vstack([shifts.max(axis=1), _scatter(seen_now * seen_now / np.maximum(own, 1e-9))])
-        evidence: Floats = by_shape + self._out_of_habit(residuals)[self._faults.signal]
+        evidence: Floats = by_shape * self._faults.worth + self._out_of_habit(residuals)[self._faults.signal]
         return evidence
 
     def _out_of_habit(self, residuals: Floats) -> Floats:
@@ -166,7 +168,7 @@ class Origins:
         moved = np.abs(np.diff(residuals[-6:], axis=0)).max(axis=0, initial=0.0) / habits.leap[:end]
         beyond = np.zeros(len(habits.reach))
         beyond[:end] = np.maximum(np.abs(residuals[-1]) / habits.reach[:end], moved) * habits.stepwise[:end]
-        return 0.6 * CHANCE_EVIDENCE * beyond**2
+        return 0.6 * CHANCE_EVIDENCE * np.maximum(beyond**2 - 1, 0.0)
 
     def _without(self, residuals: Floats, signal: int) -> Floats:
         end = residuals.shape[1]
@@ -201,8 +203,8 @@ def _faults(pattern: Pattern) -> _Faults:
     wanted = np.abs(directions - identity).max(axis=2, initial=0.0) > 1e-3
     wanted[0] = True
     family, signal = np.nonzero(wanted & ~pattern.categorical)
-    cost = _GUESS_COST * (family > 0) + _SETPOINT_COST * ((family == 1) & pattern.habits.stepwise[signal])
-    return _Faults(signal, family == 1, cost, directions[family, signal])
+    worth = np.where((family == 1) & pattern.habits.stepwise[signal], _SETPOINT_DOUBT, 1.0)
+    return _Faults(signal, family == 1, worth, _GUESS_COST * (family > 0), directions[family, signal])
 
 
 @lru_cache(maxsize=PARTS)

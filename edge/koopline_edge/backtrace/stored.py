@@ -34,6 +34,8 @@ def describe(line: Line, trace: Trace) -> str:
         rows.append((stage.name, trace.stages[stage.name]))
         largest = sorted(stage.signals, key=lambda name: -abs(trace.signals[name].began))[:_SIGNALS_SHOWN]
         rows += [(f"  {name}", trace.signals[name]) for name in largest]
+        if trace.index in stage.quality:
+            break
     rests = {"gauge correction": trace.correction, "reading less estimate": trace.unexplained}
     width = max(len(name) for name in (*dict(rows), *rests))
     suspects = [
