@@ -49,7 +49,7 @@ def production():
         settings=settings,
         product="recipe",
     )
-    return replace(parts, time=parts.time + [0, 3 * SECOND])
+    return replace(parts, time=parts.time + np.array([0, 3 * SECOND]))
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +102,7 @@ def assert_same(first, second):
 
 
 def test_where_batches_are_cut_changes_nothing(model, parts):
+    assert model.bundle.sections["feedback"]["gauges"][0]["echo"] is not None
     event = eventful(parts)
     whole = EstimatorRig(model).run([event])
     assert set(whole.scored("status", 1)) == {Status.OK, Status.DEGRADED, Status.UNFAMILIAR}

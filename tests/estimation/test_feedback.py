@@ -5,7 +5,7 @@ import pytest
 
 from koopline_edge.estimation import feedback
 from koopline_edge.estimation.intervals import HALF_WIDTH
-from koopline_edge.estimation.learning import READINGS_BEFORE_POOLING
+from koopline_edge.estimation.learning import POOL, READINGS_BEFORE_POOLING
 from tests.estimation.rigs import HISTORY, FeedbackRig, Reading, wander
 from tests.model.lines import make_parts, rms, sparse
 
@@ -185,15 +185,22 @@ def test_intervals_cover_without_readings_and_widen_again_when_readings_stop():
     assert sd[-1] > 1.4 * sd[299] and coverage(rig, value, sd, slice(300, None)) > 0.85
 
 
-def test_dense_readings_are_pooled_only_where_that_costs_nothing_and_never_at_first():
-    steady, _ = one_index(history=1800)
-    restless, _ = one_index(3 * wander(np.random.default_rng(1), COUNT, 4), history=1800)
-    assert restless.section["gauges"][0]["pool"] == 1 < steady.section["gauges"][0]["pool"]
-    pooled = steady.run(steady.readings())[0]
-    steady.section["gauges"][0]["pool"] = 1
-    single = steady.run(steady.readings())[0]
+@pytest.mark.parametrize("restlessness", [0, 1.5])
+def test_dense_readings_are_pooled_at_no_cost_and_never_at_first(restlessness):
+    rig, _ = one_index(restlessness * wander(np.random.default_rng(1), COUNT, 4), history=1800)
+    pooled = rig.run(rig.readings())[0]
+    rig.section["gauges"][0]["echo"] = None
+    single = rig.run(rig.readings())[0]
     assert (pooled[:READINGS_BEFORE_POOLING] == single[:READINGS_BEFORE_POOLING]).all()
-    assert (pooled != single).any() and rms(pooled - steady.truth) < 1.03 * rms(single - steady.truth)
+    assert (pooled != single).any() and rms(pooled - rig.truth) < 1.03 * rms(single - rig.truth)
+
+
+def test_sparse_readings_are_never_pooled():
+    rig, _ = one_index(wander(np.random.default_rng(1), COUNT, 4), history=1000)
+    assert rig.section["gauges"][0]["echo"] is not None
+    allowed = rig.run(rig.readings(5))[0]
+    rig.section["gauges"][0]["echo"] = None
+    assert (rig.run(rig.readings(5))[0] == allowed).all()
 
 
 def test_pooled_readings_still_shrug_off_a_wild_one_and_follow_a_step():
@@ -201,7 +208,17 @@ def test_pooled_readings_still_shrug_off_a_wild_one_and_follow_a_step():
     spoilt = rig.truth.copy()
     spoilt[600] = 1e9
     errors = np.abs(rig.run(rig.readings(values=spoilt))[0] - truth)
-    assert errors[400:800].max() < 0.8 and errors[800 + 4 * rig.section["gauges"][0]["pool"] :].max() < 1.5
+    assert errors[400:800].max() < 0.8 and errors[800 + 2 * POOL :].max() < 1.5
+
+
+@pytest.mark.parametrize("code", [-9999, 1e15])
+@pytest.mark.parametrize("every", [1, 5])
+def test_feedback_recovers_from_a_gauge_that_sent_an_error_code_for_a_while(code, every):
+    rig, truth = one_index()
+    spoilt = rig.truth.copy()
+    spoilt[400:500] = code
+    value, sd = rig.run(rig.readings(every, values=spoilt))
+    assert np.isfinite(sd).all() and rms((value - truth)[600:]) < 0.6 and sd[1500:].max() < 1.5
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e9])

@@ -32,6 +32,7 @@ _READINGS_FOR_STEP = 3
 _SURPRISE_AGAIN = 0.6
 # The most by which a step may exceed the surprise before it, lest a wild reading complete one.
 _STEP_MARGIN = 1.5
+_STEP_VARIANCE = 100.0
 
 _LOSS_RATE = 0.6
 _LOSS_MEMORY = 0.985
@@ -138,17 +139,22 @@ def update(dynamics: Dynamics, belief: Belief, offset: Floats, seen: Observation
         square > (_SURPRISE_AGAIN * _SURPRISE) ** 2 * typical
     )
     surprising = square > _SURPRISE**2 * typical
-    streak = np.where(read, np.where(again, belief.streak + 1, surprising), belief.streak)
+    streak = np.where(read, np.where(again, belief.streak + count, surprising * count), belief.streak)
     losses = _LOSS_RATE * misses * misses / typical
     if streak.any():
         stepped = streak >= _READINGS_FOR_STEP
-        step = stepped * np.minimum(square, (_STEP_MARGIN * belief.surprise) ** 2)
-        covariance[LEVEL, LEVEL] += step
-        cross[LEVEL] += step
+        limit = np.where(count >= _READINGS_FOR_STEP, np.inf, (_STEP_MARGIN * belief.surprise) ** 2)
+        step = np.sign(miss) * np.sqrt(stepped * np.minimum(square, limit))
+        # The level is moved outright: a variance as large as a great step's square would drown the others.
+        mean[LEVEL] += step
+        misses, square = misses - step, (miss - step) ** 2
+        doubted = np.minimum(step * step, _STEP_VARIANCE * typical)
+        covariance[LEVEL, LEVEL] += doubted
+        cross[LEVEL] += doubted
         # An error as large as the history's is believed. Beyond that, the further off it is the less it moves.
-        excess = np.maximum(square / np.maximum(_SURPRISE**2 * typical + dynamics.unaided, step), 1)
+        excess = np.maximum(square / (_SURPRISE**2 * (typical + doubted) + dynamics.unaided), 1)
         discount = np.maximum(np.sqrt(excess), excess / 2)
-        variance, losses, streak = (variance + step) * discount, losses / discount, streak * ~stepped
+        variance, losses, streak = (variance + doubted) * discount, losses * ~stepped / discount, streak * ~stepped
     loss = belief.loss * _LOSS_MEMORY**read + losses
     single = usual + dynamics.noise - pooled_noise
     spread = np.minimum((square + scatter) / single, _SURPRISE**2 * belief.spread)

@@ -8,11 +8,14 @@ from koopline_edge.arrays import Floats, Ints, Plain
 from koopline_edge.batches import Readings
 from koopline_edge.estimation import drift
 from koopline_edge.estimation.drift import Dynamics, Observation
+from koopline_edge.estimation.echo import Echo
 from koopline_edge.estimation.intervals import HALF_WIDTH, Stretch
 from koopline_edge.estimation.learning import NO_PRODUCT, Learner, Pool
 from koopline_edge.window import PartWindow
 
 FIELDS_PER_PART = 4
+# In deviations: the most that one reading echoes.
+_MAX_ECHO = 3.0
 
 
 class Calibration(Struct, frozen=True):
@@ -22,7 +25,8 @@ class Calibration(Struct, frozen=True):
     # The variance that gives a 90% interval before any reading, and the first factor on it afterwards.
     unaided_width: Floats
     stretch: Floats
-    pool: int
+    # The span and strength of the echo, or None where readings are not to be pooled.
+    echo: Floats | None
     # The filters' weights and spread as the latest held-out parts left them.
     loss: Floats
     spread: Floats
@@ -73,7 +77,8 @@ class Gauge:
         )
         self._by_product = bool(dynamics.offset_variance.any())
         belief = replace(drift.first_belief(dynamics), loss=calibration.loss, spread=calibration.spread)
-        self.learner = Learner(dynamics, belief, calibration.pool)
+        self.learner = Learner(dynamics, belief, may_pool=calibration.echo is not None)
+        self._echo = None if calibration.echo is None else Echo(*calibration.echo)
         self.stretch = Stretch(calibration.stretch)
         # For each part that may yet be read: expected, doubt, correction and variance.
         self._parts = PartWindow((FIELDS_PER_PART, len(dynamics.noise)))
@@ -98,9 +103,10 @@ class Gauge:
         return prediction, self._compare(readings, age, pools) if readings else None
 
     def predict(self, rows: Rows) -> Prediction:
-        view = self.learner.outlook.at(rows.order).swapaxes(0, 1)
-        offset = self.learner.offsets_at(rows.order, rows.product)
-        return Prediction(*drift.predict(self._for_rows, view, offset, rows.serial, rows.expected))
+        correction, variance, live = self._filtered(rows)
+        if self._echo:
+            correction = correction + self._echo.at(rows.order, rows.serial)
+        return Prediction(correction, variance, live)
 
     def sd(self, rows: Rows, prediction: Prediction) -> Floats:
         aided = prediction.variance * self.stretch.factor.at(rows.order)
@@ -114,6 +120,8 @@ class Gauge:
         """Ends the batch."""
         self.learner.settle()
         self.stretch.factor.settle()
+        if self._echo:
+            self._echo.settle()
         for window in (self._parts, self._products):
             window.forget_before(max(oldest_remembered, self._newest - self._memory))
 
@@ -121,6 +129,7 @@ class Gauge:
         return {
             "learner": self.learner.snapshot(),
             "stretch": self.stretch.snapshot(),
+            "echo": self._echo.snapshot() if self._echo else None,
             "parts": self._parts.snapshot(),
             "products": self._products.snapshot(),
             "newest": self._newest,
@@ -129,18 +138,21 @@ class Gauge:
     def restore(self, state: Plain) -> None:
         self.learner.restore(state["learner"])
         self.stretch.restore(state["stretch"])
+        if self._echo:
+            self._echo.restore(state["echo"])
         self._parts.restore(state["parts"])
         self._products.restore(state["products"])
         self._newest = state["newest"]
 
+    def _filtered(self, rows: Rows) -> tuple[Floats, Floats, Floats]:
+        view = self.learner.outlook.at(rows.order).swapaxes(0, 1)
+        offset = self.learner.offsets_at(rows.order, rows.product)
+        return drift.predict(self._for_rows, view, offset, rows.serial, rows.expected)
+
     def _remember(self, rows: Rows, correction: Floats | float, variance: Floats | float) -> None:
         record = np.empty((len(rows.serial), FIELDS_PER_PART, rows.expected.shape[1]), np.float32)
-        record[:, 0], record[:, 1], record[:, 2], record[:, 3] = (
-            rows.expected,
-            rows.doubt,
-            correction,
-            variance,
-        )
+        for field, values in enumerate((rows.expected, rows.doubt, correction, variance)):
+            record[:, field] = values
         self._parts.put(rows.serial, record)
         if self._by_product:
             self._products.put(rows.serial, rows.product)
@@ -163,18 +175,24 @@ class Gauge:
 
     def _learn(self, readings: Readings, age: Ints) -> list[Pool]:
         (expected, doubt, _, _), products = self._recall(readings.serial, age)
-        seen = Observation(
-            readings.serial.astype(float), NO_PRODUCT, readings.values - expected, expected, doubt
-        )
-        return self.learner.learn(readings.order, products, seen, ~np.isnan(readings.replaces))
+        errors, corrects = readings.values - expected, ~np.isnan(readings.replaces)
+        seen = Observation(readings.serial.astype(float), NO_PRODUCT, errors, expected, doubt)
+        pools, pooling = self.learner.learn(readings.order, products, seen, corrects)
+        if self._echo and pooling.any():
+            rows = Rows(readings.order, readings.serial, products, expected, doubt)
+            correction, variance, _ = self._filtered(rows)
+            bound = _MAX_ECHO * np.sqrt(variance)
+            misses = np.minimum(np.maximum(errors - correction, -bound), bound) * variance / (variance + doubt)
+            misses[corrects | np.isnan(misses)] = 0
+            self._echo.hear(readings.order[pooling], readings.serial[pooling], misses[pooling])
+        return pools
 
     def _compare(self, readings: Readings, age: Ints, pools: list[Pool]) -> Published:
         (expected, doubt, correction, variance), products = self._recall(readings.serial, age)
         value = expected + correction
-        first = np.where(np.isnan(readings.replaces), readings.values, np.nan)
-        self.stretch.learn(
-            (((first - value) / HALF_WIDTH) ** 2 - doubt) / variance, pools, self.learner.waiting
-        )
-        return Published(
-            value, np.sqrt(variance * self.stretch.factor.at(readings.order) + doubt), products, age
-        )
+        needed = (((readings.values - value) / HALF_WIDTH) ** 2 - doubt) / variance
+        # Where missing inputs set the width, the reading says little about the factor.
+        needed[~np.isnan(readings.replaces) | (doubt > variance)] = np.nan
+        self.stretch.learn(needed, pools, self.learner.waiting)
+        sd = np.sqrt(variance * self.stretch.factor.at(readings.order) + doubt)
+        return Published(value, sd, products, age)

@@ -15,8 +15,10 @@ NO_PRODUCT = -1.0
 MAX_PRODUCTS = 1000
 # A corrected reading is taken back exactly if it is among this many latest updates. An older one has faded.
 REVISABLE_UPDATES = 64
-# Readings take effect one by one until this many have come faster than one a pool.
+# Once this many readings have come at most DENSE_GAP parts apart, the filters are updated once in POOL parts.
 READINGS_BEFORE_POOLING = 256
+DENSE_GAP = 4
+POOL = 16
 
 
 class Pool(NamedTuple):
@@ -34,10 +36,9 @@ class _Update(NamedTuple):
 
 
 class Learner:
-    def __init__(self, dynamics: Dynamics, belief: Belief, pool: int) -> None:
-        """`pool` is the number of parts that one update may cover without costing accuracy."""
+    def __init__(self, dynamics: Dynamics, belief: Belief, may_pool: bool) -> None:
         self._dynamics = dynamics
-        self._pool = pool
+        self._may_pool = may_pool
         self._first_offset = drift.first_offset(dynamics)
         self._updates: deque[_Update] = deque(maxlen=REVISABLE_UPDATES)
         self._credit = float(READINGS_BEFORE_POOLING)
@@ -68,8 +69,11 @@ class Learner:
         while self._changed_offsets:
             self._changed_offsets.pop().settle()
 
-    def learn(self, orders: Ints, products: Floats, new: Observation, corrects: Bools) -> list[Pool]:
-        """Takes a batch's readings. `corrects` marks those that replace an earlier reading of the same part."""
+    def learn(self, orders: Ints, products: Floats, new: Observation, corrects: Bools) -> tuple[list[Pool], Bools]:
+        """Takes a batch's readings. `corrects` marks those that replace an earlier reading of the same part.
+
+        Returns the updates made, and which readings came while the filters were pooling.
+        """
         waiting, held = self._waiting, len(self._waiting.serials)
         rows = Observation(
             np.concatenate([waiting.serials, new.serials]),
@@ -81,6 +85,7 @@ class Learner:
         serials, product_of = rows.serials.tolist(), [waiting.product] * held + products.tolist()
         has_news = (~np.isnan(rows.errors)).any(axis=1).tolist()
         pools: list[Pool] = []
+        pooling = []
         start = 0
 
         def take(end: int, order: int) -> int:
@@ -92,7 +97,7 @@ class Learner:
             zip(orders.tolist(), corrects.any(axis=1).tolist(), strict=True), held
         ):
             apart = (
-                abs(serials[row] - serials[start]) > 2 * self._pool or product_of[row] != product_of[start]
+                abs(serials[row] - serials[start]) > 2 * POOL or product_of[row] != product_of[start]
             )
             if start < row and (apart or revises or not has_news[row]):
                 start = take(row, order)
@@ -100,10 +105,11 @@ class Learner:
                 self._revise(serials[row], new.errors[row - held], corrects[row - held], order)
             if not has_news[row]:
                 start = row + 1
-            elif self._is_due(serials[row]) or row - start >= 2 * self._pool:
+            elif self._is_due(serials[row]) or row - start >= 2 * POOL:
                 start = take(row + 1, order)
+            pooling.append(self._credit < 1)
         self._waiting = _rows(rows, start, len(serials), product_of[-1])
-        return pools
+        return pools, np.array(pooling)
 
     @property
     def waiting(self) -> int:
@@ -135,10 +141,11 @@ class Learner:
         return self._offsets[product].at(orders) if product in self._offsets else self._first_offset[None]
 
     def _is_due(self, serial: float) -> bool:
-        if self._pool == 1:
+        if not self._may_pool:
             return True
         if serial > self._newest:
-            self._credit = min(self._credit + (serial - self._newest) / self._pool, READINGS_BEFORE_POOLING)
+            gap = serial - self._newest
+            self._credit = min(self._credit + (gap / POOL if gap <= DENSE_GAP else 2), READINGS_BEFORE_POOLING)
             self._newest = serial
         due = self._credit >= 1
         self._credit -= due

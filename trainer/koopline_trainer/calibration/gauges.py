@@ -6,15 +6,15 @@ from msgspec.structs import replace
 from koopline_edge.arrays import Floats, Ints, Plain
 from koopline_edge.batches import Readings
 from koopline_edge.estimation import drift
+from koopline_edge.estimation.echo import SPANS
 from koopline_edge.estimation.gauge import Calibration, Gauge, Rows
 from koopline_edge.estimation.intervals import COVERAGE, HALF_WIDTH
-from koopline_edge.estimation.learning import NO_PRODUCT, READINGS_BEFORE_POOLING
+from koopline_edge.estimation.learning import DENSE_GAP, NO_PRODUCT
 from koopline_trainer.calibration.dynamics import MIN_READINGS, fit_carry, fit_dynamics
 from koopline_trainer.parts import Parts
 
 _REHEARSED_READINGS = 120
-_POOLS = (32, 16, 8, 4, 2)
-_POOL_TRIAL_READINGS = 1500
+_POOL_TRIAL_READINGS = range(560, 1500)
 _POOL_TOLERANCE = 1.03
 
 
@@ -50,7 +50,7 @@ def _fit_stage(parts: Parts, stage: int, held_out: Floats) -> Calibration:
         dynamics=dynamics,
         unaided_width=width,
         stretch=np.ones(len(width)),
-        pool=1,
+        echo=None,
         loss=first.loss,
         spread=first.spread,
     )
@@ -61,7 +61,7 @@ def _fit_stage(parts: Parts, stage: int, held_out: Floats) -> Calibration:
     return replace(
         untried,
         stretch=adapted.stretch.factor.latest,
-        pool=_largest_pool(untried, read[-_POOL_TRIAL_READINGS:], held_out, readings, products),
+        echo=_fit_echo(untried, read[-_POOL_TRIAL_READINGS.stop :], held_out, readings, products),
         loss=adapted.learner.belief.loss / 2,
         spread=adapted.learner.belief.spread,
     )
@@ -97,17 +97,25 @@ def _rehearse(
     return gauge, values - published.value
 
 
-def _largest_pool(
+def _fit_echo(
     untried: Calibration, serials: Ints, outputs: Floats, readings: Floats, products: Floats
-) -> int:
-    """The most parts that one update can cover before estimates are noticeably worse for the wait."""
-    if len(serials) < _POOL_TRIAL_READINGS:
-        return 1
+) -> Floats | None:
+    """Each index's best span and strength of echo. None unless pooling with them is shown to cost no accuracy."""
+    if len(serials) < _POOL_TRIAL_READINGS.start or np.median(np.diff(serials)) > DENSE_GAP:
+        return None
+    indices = np.arange(readings.shape[1])
 
-    def square_error(pool: int) -> Floats:
-        _, errors = _rehearse(replace(untried, pool=pool), serials, outputs, readings, products)
-        total: Floats = np.nansum(errors[2 * READINGS_BEFORE_POOLING :] ** 2, axis=0) + 1e-30
-        return total
+    def errors(echo: list[float] | None) -> Floats:
+        trial = replace(untried, echo=None if echo is None else np.outer(echo, np.ones(len(indices))))
+        _, all_errors = _rehearse(trial, serials, outputs, readings, products)
+        return np.nan_to_num(all_errors[-(len(serials) // 2) :])
 
-    best = square_error(1)
-    return next((pool for pool in _POOLS if np.mean(square_error(pool) / best) <= _POOL_TOLERANCE), 1)
+    # The echo is not fed back, so the errors are linear in its strength.
+    silent = errors([1, 0])
+    echoes = np.array([silent - errors([span, 1]) for span in SPANS])
+    strengths = np.clip((echoes * silent).sum(axis=1) / ((echoes**2).sum(axis=1) + 1e-300), 0, 1)
+    squares = ((silent - strengths[:, None] * echoes) ** 2).sum(axis=1)
+    best = squares.argmin(axis=0)
+    if np.mean(squares.min(axis=0) / ((errors(None) ** 2).sum(axis=0) + 1e-300)) > _POOL_TOLERANCE:
+        return None
+    return np.array([np.take(SPANS, best), strengths[best, indices]])
