@@ -208,7 +208,7 @@ def test_only_novelty_that_matters_is_unfamiliar_and_it_widens_the_interval(
     for stage in (0, 1):
         assert rig.scored("status", stage).tolist() == [Status.OK] * 10 + [status] + [Status.OK] * 9
         assert np.abs(rig.scored("high", stage)).max() < 50
-    assert (rig.scored("sd", 0)[10, 0] > 2 * rig.scored("sd", 0)[9, 0]) == (status == Status.UNFAMILIAR)
+    assert (rig.scored("sd", 0)[10, 0] > 1.5 * rig.scored("sd", 0)[9, 0]) == (status == Status.UNFAMILIAR)
 
 
 def test_readings_that_confirm_the_estimates_clear_unfamiliar_for_that_region_only(model, parts):

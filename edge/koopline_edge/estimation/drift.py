@@ -11,7 +11,7 @@ pace, and are weighed by their recent errors.
 import numpy as np
 from msgspec import Struct
 
-from koopline_edge.arrays import Floats
+from koopline_edge.arrays import Floats, Ints
 
 LEVEL, GAIN = 2, 3
 _DRIFTS = slice(0, GAIN)
@@ -154,7 +154,11 @@ def update(dynamics: Dynamics, belief: Belief, offset: Floats, seen: Observation
         # An error as large as the history's is believed. Beyond that, the further off it is the less it moves.
         excess = np.maximum(square / (_SURPRISE**2 * (typical + doubted) + dynamics.unaided), 1)
         discount = np.maximum(np.sqrt(excess), excess / 2)
-        variance, losses, streak = (variance + doubted) * discount, losses * ~stepped / discount, streak * ~stepped
+        variance, losses, streak = (
+            (variance + doubted) * discount,
+            losses * ~stepped / discount,
+            streak * ~stepped,
+        )
     loss = belief.loss * _LOSS_MEMORY**read + losses
     single = usual + dynamics.noise - pooled_noise
     spread = np.minimum((square + scatter) / single, _SURPRISE**2 * belief.spread)
@@ -201,7 +205,7 @@ def outlook(belief: Belief) -> Floats:
 
 
 def predict(
-    dynamics: Dynamics, view: Floats, offset: Floats, serials: Floats, expected: Floats
+    dynamics: Dynamics, view: Floats, offset: Floats, serials: Ints, expected: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """For parts by quality indices: the correction, the variance of a reading about it, and `live`.
 
@@ -221,7 +225,8 @@ def predict(
 
 def _weights(belief: Belief) -> Floats:
     weights = np.exp(-belief.loss - _HANDICAPS)
-    return np.divide(weights, weights.sum(axis=0), out=weights)
+    shares: Floats = weights / weights.sum(axis=0)
+    return shares
 
 
 def _advance(dynamics: Dynamics, belief: Belief, gap: Floats, moved: Floats) -> tuple[Floats, Floats]:

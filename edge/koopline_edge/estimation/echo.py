@@ -28,7 +28,9 @@ class Echo:
         """Takes a batch's errors, with 0 where there is none."""
         newest = np.maximum.accumulate(np.append(self._serials, serials))
         gaps = np.diff(newest)
-        weighted = errors * (1 - np.exp(-1 / self._span)) * np.exp((serials - newest[1:])[:, None] / self._span)
+        weighted = (
+            errors * (1 - np.exp(-1 / self._span)) * np.exp((serials - newest[1:])[:, None] / self._span)
+        )
         averages = [self._averages]
         for start in range(0, len(gaps), _BLOCK):
             block = slice(start, start + _BLOCK)

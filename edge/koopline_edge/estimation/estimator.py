@@ -124,9 +124,10 @@ class Estimator:
     ) -> Scored:
         columns = slice(self._line.quality_columns[outputs.stage].start, None)
         value, sd = outputs.value + corrected.correction, corrected.sd
-        status = np.isnan(passage.raw).any(axis=1) * int(Status.DEGRADED)
+        status = np.where(np.isnan(passage.raw).any(axis=1), int(Status.DEGRADED), int(Status.OK))
         if novelty is not None:
-            sd = np.sqrt(sd**2 + novelty * self._unaided[columns])
+            # The interval then reaches as far as the effect that the network ignored.
+            sd = np.sqrt(sd**2 + novelty * self._unaided[columns] / HALF_WIDTH**2)
             status[novelty.any(axis=1) & (status == Status.OK)] = Status.UNFAMILIAR
         self._counts[outputs.stage] += np.bincount(status, minlength=len(Status))
         target, lower, upper = self._limits.of(outputs.product, columns)

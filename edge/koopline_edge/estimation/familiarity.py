@@ -52,7 +52,7 @@ class Familiarity:
         squares = [self._judge(passage) for passage in passages]
         for passage, square in zip(passages, squares, strict=True):
             if square is not None:
-                self._keep(passage, square.any(axis=1))
+                self._keep(passage, square.max(axis=1) > 0)
         if self._confirm(read):
             squares = [self._judge(passage) for passage in passages]
             self._ranges.settle()

@@ -36,7 +36,7 @@ class Calibration(Struct, frozen=True):
 
     @classmethod
     def from_plain(cls, saved: Plain) -> "Calibration":
-        return cls(**saved | {"dynamics": Dynamics(**saved["dynamics"])})
+        return replace(cls(**saved), dynamics=Dynamics(**saved["dynamics"]))
 
 
 class Rows(Struct, frozen=True):
@@ -182,7 +182,9 @@ class Gauge:
             rows = Rows(readings.order, readings.serial, products, expected, doubt)
             correction, variance, _ = self._filtered(rows)
             bound = _MAX_ECHO * np.sqrt(variance)
-            misses = np.minimum(np.maximum(errors - correction, -bound), bound) * variance / (variance + doubt)
+            misses = (
+                np.minimum(np.maximum(errors - correction, -bound), bound) * variance / (variance + doubt)
+            )
             misses[corrects | np.isnan(misses)] = 0
             self._echo.hear(readings.order[pooling], readings.serial[pooling], misses[pooling])
         return pools

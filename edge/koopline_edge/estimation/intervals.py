@@ -29,7 +29,7 @@ class Stretch:
 
     def __init__(self, factor: Floats) -> None:
         self.factor = Timeline(factor)
-        self._waiting = np.empty((0, len(factor)))
+        self._waiting: Floats = np.empty((0, len(factor)))
 
     def learn(self, needed: Floats, pools: list[Pool], waiting: int) -> None:
         """`needed` is the factor that would just have covered each reading."""

@@ -69,7 +69,9 @@ class Learner:
         while self._changed_offsets:
             self._changed_offsets.pop().settle()
 
-    def learn(self, orders: Ints, products: Floats, new: Observation, corrects: Bools) -> tuple[list[Pool], Bools]:
+    def learn(
+        self, orders: Ints, products: Floats, new: Observation, corrects: Bools
+    ) -> tuple[list[Pool], Bools]:
         """Takes a batch's readings. `corrects` marks those that replace an earlier reading of the same part.
 
         Returns the updates made, and which readings came while the filters were pooling.
@@ -83,7 +85,8 @@ class Learner:
             np.concatenate([waiting.doubts, new.doubts]),
         )
         serials, product_of = rows.serials.tolist(), [waiting.product] * held + products.tolist()
-        has_news = (~np.isnan(rows.errors)).any(axis=1).tolist()
+        has_news = (~np.isnan(rows.errors)).sum(axis=1).tolist()
+        revising = set(corrects.nonzero()[0].tolist())
         pools: list[Pool] = []
         pooling = []
         start = 0
@@ -93,12 +96,9 @@ class Learner:
             pools.append(Pool(start, end, order))
             return end
 
-        for row, (order, revises) in enumerate(
-            zip(orders.tolist(), corrects.any(axis=1).tolist(), strict=True), held
-        ):
-            apart = (
-                abs(serials[row] - serials[start]) > 2 * POOL or product_of[row] != product_of[start]
-            )
+        for row, order in enumerate(orders.tolist(), held):
+            revises = row - held in revising
+            apart = abs(serials[row] - serials[start]) > 2 * POOL or product_of[row] != product_of[start]
             if start < row and (apart or revises or not has_news[row]):
                 start = take(row, order)
             if revises:
@@ -145,7 +145,9 @@ class Learner:
             return True
         if serial > self._newest:
             gap = serial - self._newest
-            self._credit = min(self._credit + (gap / POOL if gap <= DENSE_GAP else 2), READINGS_BEFORE_POOLING)
+            self._credit = min(
+                self._credit + (gap / POOL if gap <= DENSE_GAP else 2), READINGS_BEFORE_POOLING
+            )
             self._newest = serial
         due = self._credit >= 1
         self._credit -= due

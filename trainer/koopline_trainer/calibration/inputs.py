@@ -83,12 +83,12 @@ def fit_inputs(model: Model, features: list[Floats], unaided: Floats) -> Plain:
 
 def _novelty_effects(model: Model, sensitivity: Floats) -> Floats:
     usual, line = model.usual, model.line
-    effects = np.maximum(sensitivity - _CHANCE_EFFECT, _LEAST_EFFECT) / usual.scale[:, None]
+    effects: Floats = np.maximum(sensitivity - _CHANCE_EFFECT, _LEAST_EFFECT) / usual.scale[:, None]
     constant = ~usual.varied
     size = np.where(usual.mean == 0, usual.scale, np.abs(usual.mean))
     effects[constant] = MATTERS / (_CONSTANT_CHANGE * size[constant, None])
     # An unseen category may differ from the others by more than they differ among themselves.
-    effects[usual.categorical] = 2 * MATTERS * sensitivity[usual.categorical]
+    effects[usual.categorical] = MATTERS * sensitivity[usual.categorical]
     if line.product:
         product = list(line.signals).index(line.product)
         effects[product] = np.maximum(effects[product], 1.01 * MATTERS)
