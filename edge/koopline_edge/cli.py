@@ -8,6 +8,7 @@ from koopline_edge.commands.certificate import certificate
 from koopline_edge.commands.explain import explain
 from koopline_edge.commands.export import export
 from koopline_edge.commands.install import install, promote, rollback
+from koopline_edge.commands.page import page
 from koopline_edge.commands.resync import resync
 from koopline_edge.commands.run import run
 from koopline_edge.commands.scrap import scrap
@@ -21,6 +22,7 @@ def main() -> None:
         [
             run,
             status,
+            page,
             audit,
             browse,
             certificate,

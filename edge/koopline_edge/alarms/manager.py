@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from koopline_edge.alarms.conditions import KINDS, Condition, Crossing
+from koopline_edge.alarms.messages import AlarmMessage
 from koopline_edge.alarms.monitor import Monitor
 from koopline_edge.alarms.operators import ACTIONS, obey, return_from_shelf
 from koopline_edge.alarms.process_alarms import REVIEW_EVERY, ProcessAlarms
@@ -108,6 +109,10 @@ class Alarms:
         self._monitor.start_model()
         self._quality.request_again()
         self._end(self._system.forget_accuracy(), order, time, "new model")
+
+    def listing(self) -> list[AlarmMessage]:
+        """The active alarms, most urgent first, then those that cleared before anyone had seen them."""
+        return [*self._register.listing(), *self._register.unseen()]
 
     def status(self) -> Plain:
         monitor = self._monitor

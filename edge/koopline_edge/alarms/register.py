@@ -103,6 +103,9 @@ class Register:
         latest = [alarm.latest for alarm in self.open.values() if alarm.latest]
         return sorted(latest, key=lambda message: (message.shelved, -PRIORITIES.index(message.priority)))
 
+    def unseen(self) -> list[AlarmMessage]:
+        return [alarm.latest for alarm in reversed(self._returned.values()) if alarm.latest]
+
     def snapshot(self) -> Plain:
         return {
             "open": msgspec.to_builtins(list(self.open.values())),

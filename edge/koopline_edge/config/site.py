@@ -13,6 +13,7 @@ from koopline_edge.config.line import Limits, Line
 from koopline_edge.config.loading import load
 from koopline_edge.config.mqtt import Mqtt
 from koopline_edge.config.sources import Source, check_sources
+from koopline_edge.config.web import Web
 from koopline_edge.errors import UserError
 
 
@@ -47,6 +48,8 @@ class Site(Section):
     """The folder for everything that must survive a restart."""
     mqtt: Annotated[Mqtt, MayBeBlank]
     """The broker."""
+    web: Web | None = None
+    """The page, its API, and the endpoints for monitoring."""
     sources: list[Source] = []
     """The plant's own addresses for the line's tags."""
     overrides: Annotated[dict[Name, Override], MayBeBlank] = {}

@@ -50,6 +50,8 @@ class Daemon:
         self.intake = Intake(site, self.line, self.pipeline.last_arrival)
         # Each is shown every batch's output once it is committed.
         self.observers: list[Callable[[Output], None]] = []
+        # Each is shown every batch of inputs as it is taken in.
+        self.listeners: list[Callable[[list[Event]], None]] = []
         self._work = asyncio.Event()
         self._stopping = asyncio.Event()
         self.broker = BrokerLink(
@@ -182,6 +184,9 @@ class Daemon:
         self.broker.send()
         if output:
             self._deliver(output, behind)
+        for listen in self.listeners:
+            for events in batches:
+                listen(events)
 
     def _swapped(self, output: Output) -> None:
         self._jobs.abandon()

@@ -28,4 +28,8 @@ def sources_for(daemon: "Daemon") -> dict[str, Service]:
 
 def services_for(daemon: "Daemon") -> dict[str, Service]:
     services: dict[str, Service] = {}
+    if daemon.site.web:
+        from koopline_edge.web import WebServer
+
+        services["web"] = WebServer(daemon.site.web, daemon)
     return services

@@ -75,6 +75,11 @@ class Tracker:
         self._ledger.finish(self._clock)
         return self._take()
 
+    @property
+    def ledger(self) -> Ledger:
+        """The parts in flight, for looking at."""
+        return self._ledger
+
     def status(self) -> Plain:
         ledger = self._ledger
         waiting = {
