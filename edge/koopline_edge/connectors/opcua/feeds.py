@@ -166,7 +166,7 @@ class Subscriptions:
         for notification in notifications:
             if isinstance(notification, ua.StatusChangeNotification):
                 raise UserError(
-                    f"The subscription ended ({notification.Status.name}). Check the server and the network."
+                    f"The session was lost ({notification.Status.name}). Check the server and the network."
                 )
         # A keep-alive carries the number that the next message will have.
         if message.SequenceNumber > subscription.next_number:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import datetime, timedelta, timezone
@@ -97,7 +98,7 @@ async def serve(line: Line, port: int, start: int) -> AsyncIterator[OpcUaPlayer]
         await server.start()
     except OSError as error:
         raise UserError(
-            f"Cannot serve OPC UA on port {port}: {error.strerror}. Choose another port."
+            f"Cannot serve OPC UA on port {port}: {os.strerror(error.errno or 0)}. Choose another port."
         ) from None
     try:
         yield player
