@@ -78,8 +78,8 @@ def time_messages(scale: int) -> None:
     for stages, signals, parts, per_event, target in [
         (2, 28, 10_000 * scale, PARTS_PER_EVENT, "target 5"),
         (2, 28, 1000 * scale, 1, "target 60"),
-        (20, 100, 2000 * scale, PARTS_PER_EVENT, ""),
-        (20, 100, 10_000 * scale, PARTS_PER_EVENT, "target: the same as above"),
+        (20, 100, 2000 * scale, PARTS_PER_EVENT, "target 5"),
+        (20, 100, 10_000 * scale, PARTS_PER_EVENT, "target 5"),
     ]:
         line = make_line([None] * stages, signals)
         spent = seconds_to_track(line, list(messages(line, parts, per_event)), parts)

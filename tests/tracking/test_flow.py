@@ -251,6 +251,19 @@ def test_a_history_that_is_sent_twice_counts_once(pause):
     assert rig.exits(0) == [(str(count), count) for count in range(1, 30)]
 
 
+@pytest.mark.parametrize("track", ["null", "{after: 5s}", "{fifo: Out}"])
+def test_a_named_part_with_a_far_future_time_blocks_no_other(track):
+    rig = flow("null", track)
+    rig.set(initial=True, B=-1)
+    for number in range(4):
+        rig.wait(1)
+        rig.set(B=number)
+        rig.send(0, str(number), rig.now + 9000 * DAY * (number == 1), A=number)
+        rig.at(rig.now + 5, B=number, **({"Out": number + 1} if "fifo" in track else {}))
+    rig.wait(5)
+    assert [row for row in rig.exits(1) if row[0] != "1"] == [("0", 0), ("2", 2), ("3", 3)]
+
+
 def test_first_values_with_old_stamps_make_no_parts():
     rig = flow()
     rig.set(-3 * DAY, B=7)

@@ -20,7 +20,7 @@ from koopline_edge.tracking.stream import EMPTY, Stream, join
 LARGE_STEP = 600 * SECOND
 # A gap between stamps is far out of the ordinary if it is over this long, and this many times the usual gap.
 _FAR, _FAR_FACTOR = 3600 * SECOND, 1000
-_DAY = 86_400 * SECOND
+DAY = 86_400 * SECOND
 _ZONE_GRAIN = 900 * SECOND
 _MOST_STRAY_STAMPS = 3
 _SAMPLES_RECOGNISED = 100_000
@@ -150,9 +150,9 @@ class Clocks:
             gaps = np.diff(stamps)
             last_sound = len(gaps) - 1 - int(gaps[::-1][:_MOST_STRAY_STAMPS].argmax())
             usual_gap = np.median(gaps[:last_sound]) if last_sound else 0
-            limit, box_limit = stamps[last_sound], held.arrival[-1] + self.shift + _DAY
+            limit, box_limit = stamps[last_sound], held.arrival[-1] + self.shift + DAY
             if news.any() and limit >= newest and gaps[last_sound] > max(_FAR, _FAR_FACTOR * usual_gap):
-                abandoned = time[news][-1] <= limit or limit <= box_limit < stamps[last_sound + 1] - _DAY
+                abandoned = time[news][-1] <= limit or limit <= box_limit < stamps[last_sound + 1] - DAY
                 strays = news & (time > limit) & abandoned
         self._count("far-future stamps", strays)
         return strays

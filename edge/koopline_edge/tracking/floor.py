@@ -10,6 +10,7 @@ import numpy as np
 from koopline_edge.arrays import Plain
 from koopline_edge.config.line import Line
 from koopline_edge.events import Labels
+from koopline_edge.times import SECOND
 from koopline_edge.tracking.clocks import Clocks
 from koopline_edge.tracking.deadlines import FOR_EVER
 from koopline_edge.tracking.latches import Latches
@@ -20,12 +21,14 @@ from koopline_edge.tracking.register import NEVER
 
 # A line time, and whatever the follower needs to know of the samples at that time.
 Cue = tuple[int, Any]
+# A message may report that a part left a stage this long after line time has passed that moment.
+LATEST_REPORT = 60 * SECOND
 
 
 class Floor:
     def __init__(self, line: Line, ledger: Ledger, output: Output, clocks: Clocks, labels: Labels) -> None:
         self.line, self.ledger, self.output, self.clocks, self.labels = line, ledger, output, clocks, labels
-        self.time = NEVER
+        self.time = self._watermark = NEVER
         self.arrival = 0
         self.running = True
         self.parts_numbered = 0
@@ -37,6 +40,15 @@ class Floor:
         self.exit_times: dict[int, int] = {}
         # For each stage, takes a part and the line times between which a reading is surely of that part.
         self.record_stay: list[Callable[[int, int, int], None]] = []
+
+    @property
+    def earliest_cut(self) -> int:
+        """The earliest line time at which values can still be looked up."""
+        return max(self.time - 1, self._watermark)
+
+    def reach(self, watermark: int) -> None:
+        """All samples up to a line time have been played out."""
+        self.time, self._watermark = max(self.time, watermark), watermark
 
     def new_part(self, time: int) -> int:
         """A part with no id of its own is numbered, as a history's rows are."""
@@ -53,14 +65,14 @@ class Floor:
 
     def snapshot(self) -> Plain:
         return {
-            "times": [self.began, self.cut, self.time],
+            "times": [self.began, self.cut, self.time, self._watermark],
             "running": self.running,
             "parts_numbered": self.parts_numbered,
             "exit_times": pack_numbers(self.exit_times),
         }
 
     def restore(self, state: Plain) -> None:
-        self.began, self.cut, self.time = state["times"]
+        self.began, self.cut, self.time, self._watermark = state["times"]
         self.running, self.parts_numbered = state["running"], state["parts_numbered"]
         self.exit_times = dict(unpack_numbers(state["exit_times"]))
 
@@ -114,7 +126,9 @@ class Queue:
         self.unseen = 0
 
     def add(self, serial: int, time: int) -> None:
-        self.head()
+        if self.head() and self._parts[-1][1] > time + LATEST_REPORT:
+            # The part ahead cannot have come so much later: its stamp was wrong.
+            self._parts[-1] = self._parts[-1][0], time
         self._parts.append((serial, time))
 
     def head(self) -> tuple[int, int] | None:

@@ -10,7 +10,7 @@ from koopline_edge.arrays import Plain
 from koopline_edge.config.track import Track
 from koopline_edge.times import SECOND, micros
 from koopline_edge.tracking.deadlines import FOR_EVER
-from koopline_edge.tracking.floor import Cue, Floor, Queue
+from koopline_edge.tracking.floor import LATEST_REPORT, Cue, Floor, Queue
 from koopline_edge.tracking.latches import Latches
 from koopline_edge.tracking.register import NEVER
 from koopline_edge.tracking.station import Station
@@ -117,7 +117,7 @@ class Conveyor(Station):
                 lost = self._reading(time)[1] - guessed > _LONGEST_GUESS
                 # A part that was announced too late for its exit gets no value sampled since.
                 self.depart(
-                    serial, time, start, max(time, self.floor.time - 1), sampled=NEVER if lost else time
+                    serial, time, start, max(time, self.floor.earliest_cut), sampled=NEVER if lost else time
                 )
         self._plan()
 
@@ -156,7 +156,8 @@ class Conveyor(Station):
         if not self._riding:
             self._move_to(time)
         position, guessed = self._reading(time)
-        heappush(self._riding, (position + self._length, serial, time, guessed))
+        start = max(time, self.floor.time - LATEST_REPORT)
+        heappush(self._riding, (position + self._length, serial, start, guessed))
 
     def _plan(self) -> None:
         belt, due = self._belt, FOR_EVER

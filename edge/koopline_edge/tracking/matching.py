@@ -39,6 +39,11 @@ class Matcher(Follower):
         self._exits, self._starts, self._serials = array("q"), array("q"), array("q")
         self._waiting: deque[tuple[int, Floats]] = deque()
 
+    @property
+    def last_exit(self) -> int:
+        """FOR_EVER until there is one."""
+        return self._exits[-1] if self._exits else FOR_EVER
+
     def record(self, serial: int, start: int, time: int) -> None:
         """A part was in the stage from `start` and left at `time`."""
         place = len(self._exits)

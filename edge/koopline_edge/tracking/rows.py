@@ -49,9 +49,10 @@ class _State(Struct):
     # The tags that have ever been heard, and the line time since which that has been most of them.
     heard: set[int]
     ready_since: int = FOR_EVER
-    # The open row's tags, time and id.
+    # The open row's tags, time, end unless more is heard, and id.
     tags: set[int] = set()
     time: int = NEVER
+    ends: int = FOR_EVER
     part: str | None = None
     last_id: str | None = None
     last_cut: int = NEVER
@@ -107,33 +108,29 @@ class Rows(Station):
         elif not state.tags:
             state.time = sampled
         state.tags.update(tags)
-        self.wake_at(time + ROW_PAUSE)
+        state.ends = time + ROW_PAUSE
+        self._plan()
 
     def fire(self, time: int) -> None:
         state = self._state
-        if not state.following:
+        if state.following and state.following[0][2] <= time:
+            serial, began, cut = state.following.pop(0)
+            if state.in_step is None:
+                state.in_step = state.ready_since <= began
+            if state.in_step and self._comes_as_tags and self.floor.ledger.next_stage(serial) == self.stage:
+                self._leave(serial, began, cut)
+        else:
             self._close(time)
-            return
-        serial, began, cut = state.following.pop(0)
-        if self.floor.ledger.next_stage(serial) == self.stage:
-            self._leave(serial, began, cut)
-        self.wake_at(
-            state.following[0][2] if state.following else time + ROW_PAUSE if state.tags else FOR_EVER
-        )
+        self._plan()
 
     def approach(self, serial: int, time: int) -> None:
-        state = self._state
-        if state.last_id is not None or self.starts_parts:
-            return
-        if state.in_step is None:
-            state.in_step = state.ready_since <= time
-            if state.in_step:
-                state.tags = set()
-        if state.in_step and self._comes_as_tags:
+        state, floor = self._state, self.floor
+        if state.last_id is None and not self.starts_parts and state.in_step is not False:
             # A message may announce a part before line time gets to it.
-            cut = time if time > self.floor.time else max(self.floor.cut, self.floor.time - 1)
-            state.following.append((serial, time, cut))
-            self.wake_at(state.following[0][2])
+            state.following.append(
+                (serial, time, time if time > floor.time else max(floor.cut, floor.earliest_cut))
+            )
+            self._plan()
 
     def snapshot(self) -> Plain:
         return super().snapshot() | {"state": to_builtins(self._state, order="deterministic")}
@@ -152,16 +149,20 @@ class Rows(Station):
             else state.ready_since < FOR_EVER
         )
 
+    def _plan(self) -> None:
+        state = self._state
+        self.wake_at(min(state.ends, state.following[0][2]) if state.following else state.ends)
+
     def _close(self, cut: int) -> None:
         state, floor = self._state, self.floor
         was_open, part = bool(state.tags), state.part
-        state.tags, state.part = set(), None
+        state.tags, state.part, state.ends = set(), None, FOR_EVER
         if part is not None and state.heard:
             self._leave(floor.part_called(part, self.stage, state.time), state.time, cut)
-        elif was_open and state.last_id is None and self._comes_as_tags:
+        elif was_open and state.last_id is None and not state.in_step and self._comes_as_tags:
             if self.starts_parts:
                 self._leave(floor.new_part(state.time), state.time, cut)
-            elif head := self.queue.next_to_leave():
+            elif state.in_step is not None and (head := self.queue.next_to_leave()):
                 self._leave(head[0], state.time, cut)
             else:
                 floor.output.counts["triggers without a part"] += 1

@@ -3,16 +3,12 @@
 import numpy as np
 
 from koopline_edge.arrays import Floats, Plain
-from koopline_edge.times import SECOND
 from koopline_edge.tracking.deadlines import FOR_EVER
-from koopline_edge.tracking.floor import Floor, Follower, Queue
+from koopline_edge.tracking.floor import LATEST_REPORT, Floor, Follower, Queue
 from koopline_edge.tracking.latches import Latches
 from koopline_edge.tracking.latest import context_tags, to_context
 from koopline_edge.tracking.register import NEVER
 from koopline_edge.tracking.series import Series
-
-# A message may report that a part left the stage before this long after line time has passed that moment.
-LATEST_REPORT = 60 * SECOND
 
 
 class Station(Follower):

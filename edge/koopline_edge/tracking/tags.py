@@ -12,8 +12,9 @@ from koopline_edge.arrays import Floats, Plain
 from koopline_edge.config.line import Line
 from koopline_edge.events import Labels
 from koopline_edge.times import micros
+from koopline_edge.tracking.clocks import DAY
 from koopline_edge.tracking.deadlines import FOR_EVER
-from koopline_edge.tracking.floor import Cue, Floor, Follower, Queue
+from koopline_edge.tracking.floor import LATEST_REPORT, Cue, Floor, Follower, Queue
 from koopline_edge.tracking.flow import Conveyor, Slicer
 from koopline_edge.tracking.latches import Latches
 from koopline_edge.tracking.ledger import Ledger
@@ -24,7 +25,7 @@ from koopline_edge.tracking.output import Output
 from koopline_edge.tracking.register import NEVER
 from koopline_edge.tracking.rows import ROW_PAUSE, Rows, separate_repeats
 from koopline_edge.tracking.sequencer import Release, Sequencer
-from koopline_edge.tracking.station import LATEST_REPORT, Station
+from koopline_edge.tracking.station import Station
 from koopline_edge.tracking.stream import NO_STAMP, Stream
 from koopline_edge.tracking.triggered import Triggered
 
@@ -183,6 +184,12 @@ class TagTracking:
         time = floor.exit_times.pop(serial * floor.ledger.stages + stage, None)
         if time is None:
             time, floor.arrival = stamp + floor.clocks.shift, arrival
+            if self._matchers[stage].last_exit <= arrival + DAY < time - DAY:
+                # One far-future stamp must not block those behind it. It keeps its place in a queue, and no more.
+                floor.output.counts["far-future stamps"] += 1
+                if stage + 1 < len(self.queues):
+                    self.queues[stage + 1].add(serial, max(floor.time, self._matchers[stage].last_exit))
+                return
             self._matchers[stage].record(serial, time, time)
         self._send_on(stage, serial, time)
 
@@ -206,7 +213,7 @@ class TagTracking:
         ]
         cues.sort(key=itemgetter(0, 1))
         self._act(release, self._in_order([cue for cue in cues if cue[0] <= level], level))
-        floor.time = max(floor.time, level)
+        floor.reach(level)
         if release.ending:
             floor.arrival = release.arrivals[-1]
             for follower in self._followers:
@@ -236,7 +243,7 @@ class TagTracking:
         step, last_step = 0, len(release.levels) - 1
         for time, follower, news in actions:
             while step < last_step and release.levels[step] < time:
-                floor.time = max(floor.time, release.levels[step])
+                floor.reach(release.levels[step])
                 step += 1
             if release.arrivals[step] > ledger.deadlines.next:
                 ledger.expire(release.arrivals[step])
