@@ -5,6 +5,7 @@ from koopline_edge.commands.app import run_program
 from koopline_edge.commands.bench import bench
 from koopline_edge.commands.browse import browse
 from koopline_edge.commands.certificate import certificate
+from koopline_edge.commands.check import check
 from koopline_edge.commands.explain import explain
 from koopline_edge.commands.export import export
 from koopline_edge.commands.install import install, promote, rollback
@@ -37,5 +38,6 @@ def main() -> None:
             scrap,
             unshelve,
             bench,
+            check,
         ],
     )

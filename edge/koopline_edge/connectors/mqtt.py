@@ -116,6 +116,12 @@ class Connection(asyncio.Protocol):
         return 2 * self.room >= self._window
 
     @property
+    def broker_certificate(self) -> bytes | None:
+        """In DER form, on a TLS connection."""
+        secured = self._transport and self._transport.get_extra_info("ssl_object")
+        return secured.getpeercert(binary_form=True) if secured else None
+
+    @property
     def is_open(self) -> bool:
         return self._transport is not None and not self._transport.is_closing()
 

@@ -19,10 +19,12 @@ _LOOK_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Finding:
+    # The tag, or whatever else was tested.
     tag: str
     # None where nothing is known to be wrong, but a person should look.
     ok: bool | None
     text: str
+    value: str | float | None = None
 
 
 async def probe(
@@ -60,9 +62,9 @@ async def _probe_nodes(source: OpcUaSource, line: Line, seconds: float) -> list[
                 silence = "The server sent no value. Try reading it by `poll:`."
                 findings.append(Finding(tap.name, False, tap.problem or silence))
             elif caution := _caution(watch.address, watch.queue):
-                findings.append(Finding(tap.name, None, f"{quoted(tap.value)}. {caution}"))
+                findings.append(Finding(tap.name, None, f"{quoted(tap.value)}. {caution}", tap.value))
             else:
-                findings.append(Finding(tap.name, True, quoted(tap.value)))
+                findings.append(Finding(tap.name, True, quoted(tap.value), tap.value))
     return findings
 
 
@@ -88,7 +90,7 @@ async def _probe_topics(source: MqttSource, line: Line, broker: Mqtt, seconds: f
             except Malformed as error:
                 fault = f"A message on {quoted(topic)} cannot be used: {error}."
             for event in collector.take():
-                seen |= _values_by_name(event, line)
+                seen |= values_by_name(event, line)
             if len(seen) == len(source.tags):
                 break
     silence = "No message had it" if heard else f"Nothing came on {source.mqtt}"
@@ -102,11 +104,11 @@ async def _probe_topics(source: MqttSource, line: Line, broker: Mqtt, seconds: f
                 Finding(name, False, "Its value or quality is bad. Check `path:`, `quality:` and `good:`.")
             )
         else:
-            findings.append(Finding(name, True, quoted(seen[name])))
+            findings.append(Finding(name, True, quoted(seen[name]), seen[name]))
     return findings
 
 
-def _values_by_name(event: Event, line: Line) -> dict[str, str | float]:
+def values_by_name(event: Event, line: Line) -> dict[str, str | float]:
     if isinstance(event, Samples):
         names = list(line.tags)
         pairs = [(names[tag], value) for tag, value in zip(event.tag, event.value.tolist(), strict=True)]

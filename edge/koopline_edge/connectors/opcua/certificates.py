@@ -67,7 +67,7 @@ def write_identity(certificate_path: Path, key_path: Path, host: str, days: int)
 
 
 def read_identity(certificate_path: Path, key_path: Path) -> tuple[x509.Certificate, rsa.RSAPrivateKey]:
-    certificate = _read_certificates(certificate_path)[0]
+    certificate = read_certificates(certificate_path)[0]
     content = _read(key_path)
     load = serialization.load_pem_private_key if _PEM_MARK in content else serialization.load_der_private_key
     try:
@@ -100,7 +100,7 @@ def check_trust(server: x509.Certificate, address: str, folder: Path) -> None:
         certificate
         for file in files
         if file.suffix.lower() in _CERTIFICATE_SUFFIXES
-        for certificate in _read_certificates(file)
+        for certificate in read_certificates(file)
     ]
     _check_dates(server, "The server's certificate")
     for file in files:
@@ -182,7 +182,7 @@ def _names(certificate: x509.Certificate) -> list[x509.GeneralName]:
         return []
 
 
-def _read_certificates(path: Path) -> list[x509.Certificate]:
+def read_certificates(path: Path) -> list[x509.Certificate]:
     content = _read(path)
     try:
         if _PEM_MARK in content:
