@@ -74,7 +74,12 @@ def test_a_backlog_gives_no_advice():
 
 @pytest.fixture(scope="module")
 def tagged():
-    plant = changed(PLANT, line=described({**LINE, "enable": "Auto"}, Force={"setpoint": "ForceSP"}))
+    plant = changed(
+        PLANT,
+        line=described(
+            {**LINE, "enable": "Auto"}, Force={"setpoint": "ForceSP"}, Heat={"setpoint": "HeatSP"}
+        ),
+    )
     return plant, trained(plant)
 
 
@@ -97,3 +102,9 @@ def test_advice_stops_while_the_enable_signal_is_off(tagged):
 def test_a_move_starts_from_the_setpoint_tag_where_the_sensor_reads_otherwise(tagged):
     loop = Loop(*tagged, follow=False).run(40, with_tags(Auto=1, ForceSP=100.3))
     assert loop.moves("Force") == [{"from": 100.3, "to": 100.8}]
+
+
+def test_advice_for_parts_is_seen_to_be_followed_although_the_sensor_reads_low(tagged):
+    faults = [Fault("Heat", "step", 0, size=-1.5)]
+    loop = Loop(*tagged, faults=faults, line_advice=False).run(120, with_tags(Auto=1, HeatSP=200))
+    assert len(loop.outcomes) > 60 and all(outcome["followed"] for outcome in loop.outcomes)

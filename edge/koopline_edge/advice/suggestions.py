@@ -188,9 +188,12 @@ class Suggestions:
         self.outcomes = msgspec.convert(state["outcomes"], list[Outcome])
 
     def _close_for_part(self, sent: Sent, rows: ExitRows, row: int, moment: Moment) -> None:
-        followed = _followed(
-            sent, {n: rows.signals[row, column] for n, column in self._controls.places[sent.stage]}
-        )
+        # A sensor may read steadily above or below its setpoint.
+        settings = {
+            number: rows.signals[row, column] + self.dials[number].setpoint - self.dials[number].measured
+            for number, column in self._controls.places[sent.stage]
+        }
+        followed = _followed(sent, settings)
         self.heed[sent.stage] += _HEED_RATE * (followed - self.heed[sent.stage])
         read = self._journal.readings[sent.stage].recent(moment.order, after=int(rows.order[row]))
         readings = _means(read.values[read.serial == sent.serial], rows.value.shape[1])

@@ -91,13 +91,17 @@ def _width(v: Values) -> Floats:
 
 def _core_temperature(v: Values) -> Floats:
     microwaves = 5 * v["MicrowavePower"] * (13 / v["Width"]) ** 2
-    return 0.62 * v["OvenTemperature"] + microwaves + 0.2 * v["MeltTemperature"] + 0.3 * v["HallTemperature"]
+    core: Floats = (
+        0.62 * v["OvenTemperature"] + microwaves + 0.2 * v["MeltTemperature"] + 0.3 * v["HallTemperature"]
+    )
+    return core
 
 
 def _hardness(v: Values) -> Floats:
     rate = np.exp(0.04 * (v["CoreTemperature"] - 193) + 0.012 * (v["DumpTemperature"] - 140))
     cure: Floats = 1 - np.exp(-1.3 * rate * v["Curative"])
-    return 47.2 + 30 * cure + 0.25 * (v["CompoundViscosity"] - 60) - 0.09 * (v["Humidity"] - 45)
+    hardness: Floats = 47.2 + 30 * cure + 0.25 * (v["CompoundViscosity"] - 60) - 0.09 * (v["Humidity"] - 45)
+    return hardness
 
 
 def _porosity(v: Values) -> Floats:
