@@ -65,7 +65,7 @@ class Alarms:
         # Within a batch: the order from which each list of active alarms holds.
         self._timeline: list[tuple[int, list[str]]] = []
 
-    def process(self, estimated: Estimated, late: object = None) -> list[list[list[str]]]:
+    def process(self, estimated: Estimated) -> list[list[list[str]]]:
         """For each group of estimates, the alarms that were active at each row."""
         tracked = estimated.tracked
         self._timeline = [(-1, self._register.active)]
