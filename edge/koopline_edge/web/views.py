@@ -98,6 +98,7 @@ class Views:
             },
             "quality": {
                 name: index.model_dump(include={"unit", "target", "lower", "upper", "goal"})
+                | {"by_product": bool(index.products)}
                 for name, index in line.quality.items()
             },
             "what_if": self.what_if.ranges(),
