@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 
 import koopline_edge  # noqa: F401  (turns onnxruntime's telemetry off before any test loads it)
@@ -13,6 +16,8 @@ def mosquitto(tmp_path):
 @pytest.fixture(scope="session")
 def seals_model(tmp_path_factory):
     """A quickly trained model of the demo line, as a file."""
+    if ready := os.environ.get("KOOPLINE_TEST_MODEL"):
+        return Path(ready)
     from tests.support.seals import train_model
 
     return train_model(tmp_path_factory.mktemp("seals") / "seals.koop")

@@ -88,6 +88,7 @@ def test_a_part_that_never_reaches_a_stage_gets_an_estimate_that_says_so(model):
     ]
 
 
+@pytest.mark.workstation
 def test_replay_prints_what_the_daemon_would_publish_and_never_lets_a_part_see_its_own_reading(
     tmp_path, seals_model
 ):
