@@ -104,7 +104,7 @@ def lightgbm(problem: Problem) -> Floats:
 
 
 def extra_trees(problem: Problem) -> Floats:
-    """A forest for each index costs too much where there are many, and one for each stage then shares their evidence."""
+    """With many indices, one forest for each stage costs far less than one for each, and pools their evidence."""
     choices = [ExtraTreesRegressor(min_samples_leaf=leaf, random_state=problem.seed) for leaf in (1, 5)]
     return _tuned(problem, choices, jointly=np.hstack(problem.readings).shape[1] > 10)
 

@@ -21,7 +21,7 @@ def test_good_readings_are_left_alone(width):
     assert cleaned(width) == ([], [])
 
 
-@pytest.mark.parametrize("sentinel", [0, -9999])
+@pytest.mark.parametrize("sentinel", [0, -9999, 888.8])
 def test_dropouts_are_discarded_however_long_they_last(width, sentinel):
     width[100:700] = sentinel
     assert cleaned(width) == (
@@ -40,6 +40,17 @@ def test_honest_zeros_are_kept():
 def test_a_lone_spike_is_discarded(width):
     width[[0, 400]] = 19
     assert cleaned(width)[0] == [0, 400]
+
+
+def test_impossible_values_are_discarded_even_in_a_run(width):
+    width[500:520] *= 1e30
+    assert cleaned(width)[0] == list(range(500, 520))
+
+
+def test_single_parts_of_a_rare_product_are_no_spikes(width):
+    recipe = np.where(np.arange(1000) % 50, "thin", "thick")
+    width[425] = 40
+    assert cleaned(width + 12 * (recipe == "thick"), recipe)[0] == [425]
 
 
 def test_a_level_shift_is_kept_though_the_papers_rule_deletes_it(width):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
+from koopline_trainer.sdk.elbow import elbow
 from koopline_trainer.sdk.linear import fit_slopes
-from koopline_trainer.sdk.validation import elbow
 from koopline_trainer.sdk.weighing import weigh
 from koopline_trainer.training import Options, fit
 from tests.model.lines import estimate, fit_model, make_parts, rms, sparse
@@ -67,6 +67,17 @@ def test_each_category_gets_its_own_level_and_an_unseen_one_stays_among_them():
     estimates = estimate(fit_model(parts, 200), parts)[200:, 0]
     assert rms(estimates[:-1] - truth[200:-1]) < 0.15
     assert 9 < estimates[-1] < 14
+
+
+def test_small_effects_are_learnt_beside_large_differences_between_products():
+    random = np.random.default_rng(7)
+    recipe = np.repeat(random.choice(["thin", "thick"], 40), 30)
+    speed = random.normal(size=1200)
+    truth = np.where(recipe == "thin", 10, 250) + 0.05 * speed**2
+    parts = make_parts(
+        ({"recipe": recipe, "speed": speed}, {"width": truth + 0.01 * random.normal(size=1200)})
+    )
+    assert rms(estimate(fit_model(parts, 1000, effort=0.2), parts)[1000:, 0] - truth[1000:]) < 0.02
 
 
 def test_held_out_estimates_know_nothing_of_their_own_readings():

@@ -116,6 +116,23 @@ def test_too_few_readings_are_refused_with_the_remedy(parts):
         fit_model(replace(parts, readings=parts.readings * [1, np.nan, 1]))
 
 
+def test_a_line_beyond_the_limits_is_refused_before_any_fitting():
+    width = {"width": np.arange(300.0)}
+    with pytest.raises(UserError, match="1,001 signals and the limit is 1,000"):
+        fit_model(make_parts(({f"signal{number}": np.zeros(300) for number in range(1001)}, width)))
+    with pytest.raises(UserError, match="lot0 has the most categories"):
+        fit_model(make_parts(({f"lot{number}": np.arange(300).astype(str) for number in range(11)}, width)))
+
+
+def test_sampling_a_long_history_keeps_every_reading_of_a_seldom_read_index(monkeypatch):
+    monkeypatch.setattr(training, "_MOST_EXAMPLES", 300)
+    speed = np.random.default_rng(0).normal(size=20_000)
+    parts = make_parts(({"speed": speed}, {"width": speed, "purity": sparse(3 * speed, 400)}))
+    trained = fit(parts, Options(effort=0.02))
+    assert estimate(Model(trained.bundle), parts)[:, 1] == pytest.approx(3 * speed, abs=0.1)
+    assert np.isfinite(trained.held_out[12_000:19_000]).all()
+
+
 def test_an_index_first_read_late_in_the_history_is_still_learnt(parts):
     readings = parts.readings.copy()
     readings[:330, 2] = np.nan

@@ -19,7 +19,9 @@ _NEIGHBOURS = 7
 # In robust standard deviations: how far out a spike lies, and how far out whatever corroborates it.
 _SPIKE = 8
 _CORROBORATION = 4
-_IMPOSSIBLE = 1000
+# As a multiple of the size of the index's larger readings.
+_IMPOSSIBLE = 1e6
+_FEWEST_ALIKE = 3
 _FEWEST_HELD = 10
 _SENTINELS = (0, -1, 999, -999, 9999, -9999, 99999, -99999, 32767, -32768, 65535)
 
@@ -34,7 +36,11 @@ class Cleaned:
 def clean(parts: Parts, rule: Rule = "faults") -> Cleaned:
     readings = np.where(np.isfinite(parts.readings), parts.readings, np.nan)
     checks = {
-        "faults": {"dropouts": _dropouts, "repeats of a stuck gauge": _stuck},
+        "faults": {
+            "dropouts": _dropouts,
+            "impossible values": _impossible,
+            "repeats of a stuck gauge": _stuck,
+        },
         "paper": {"zeros": lambda values: values == 0, "beyond 3.5 standard deviations": _paper_outliers},
         "none": {},
     }[rule]
@@ -74,15 +80,29 @@ def _spread(values: Floats) -> float:
 
 
 def _dropouts(values: Floats) -> Bools:
-    """Values such as 0 or -9999, where real readings do not come near them. A count's honest zeros have ones nearby."""
+    """Codes such as 0 or -9999, or an end of the scale that recurs exactly, where real readings do not come near.
+
+    A count's honest zeros have ones nearby.
+    """
+    ends = [end for end in (values.min(), values.max()) if np.count_nonzero(values == end) >= _FEWEST_ALIKE]
+    codes = [*_SENTINELS, *ends]
     faulty = np.zeros(len(values), bool)
-    others = values[~np.isin(values, _SENTINELS)]
+    others = values[~np.isin(values, codes)]
     if len(others) < _FEWEST_READINGS // 2 or not (spread := _spread(others)):
         return faulty
-    for sentinel in _SENTINELS:
-        if (hits := values == sentinel).any():
-            faulty |= hits & (np.quantile(np.abs(others - sentinel), 0.02) > 4 * spread)
+    for code in codes:
+        # An end of the scale is less suspect than a well-known code, since real defects lie there too.
+        gap = _CORROBORATION if code in _SENTINELS else 2 * _SPIKE
+        if (hits := values == code).any():
+            faulty |= hits & (np.quantile(np.abs(others - code), 0.02) > gap * spread)
     return faulty
+
+
+def _impossible(values: Floats) -> Bools:
+    """Values of another order of magnitude than the rest."""
+    size = np.quantile(np.abs(values), 0.9)
+    impossible: Bools = np.abs(values) > _IMPOSSIBLE * max(size, size == 0)
+    return impossible
 
 
 def _stuck(values: Floats) -> Bools:
@@ -112,20 +132,30 @@ def _lone_spikes(parts: Parts, readings: Floats) -> Bools:
     spikes: Bools = jumps > _SPIKE
     if not spikes.any():
         return spikes
-    witnesses = [
-        _odd(series) & (not signal.categorical)
-        for series, signal in zip(parts.signals.T, parts.line.signals.values(), strict=True)
+    categorical = [signal.categorical for signal in parts.line.signals.values()]
+    odd_signals = [
+        _odd(series) for series, is_text in zip(parts.signals.T, categorical, strict=True) if not is_text
     ]
-    witnesses += list(jumps.T > _CORROBORATION)
+    odd_readings = list(jumps.T > _CORROBORATION)
     for index, own in enumerate(spikes.T):
+        for codes in parts.signals.T[categorical]:
+            own &= ~_usual_for_category(readings[:, index], codes, own)
         rows = np.flatnonzero(own)
-        for witness in (
-            witnesses[: len(parts.line.signals) + index] + witnesses[len(parts.line.signals) + index + 1 :]
-        ):
+        for witness in odd_signals + odd_readings[:index] + odd_readings[index + 1 :]:
             # A witness that is often unusual would corroborate some spikes by chance.
             if len(rows) and witness[rows].mean() > 10 * witness.mean():
                 own &= ~witness
-    return spikes | (jumps > _IMPOSSIBLE)
+    return spikes
+
+
+def _usual_for_category(values: Floats, codes: Floats, suspects: Bools) -> Bools:
+    """Suspects that agree with the other readings of their product, supplier or the like."""
+    usual, read = np.zeros(len(values), bool), ~np.isnan(values)
+    for code in np.unique(codes[suspects]):
+        alike = read & (codes == code)
+        if alike.sum() >= _FEWEST_ALIKE:
+            usual |= alike & (np.abs(values - np.median(values[alike])) <= _SPIKE * _spread(values[read]))
+    return usual
 
 
 def _odd(values: Floats) -> Bools:

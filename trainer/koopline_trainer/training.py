@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -15,18 +16,21 @@ from koopline_trainer.alarm_limits import fit_alarms
 from koopline_trainer.calibration import fit_feedback
 from koopline_trainer.cleaning import Rule, clean
 from koopline_trainer.parts import Parts
-from koopline_trainer.sdk.candidates import Examples
+from koopline_trainer.sdk.candidates import Candidates, Examples
+from koopline_trainer.sdk.elbow import SIZES, elbow, errors_by_size
 from koopline_trainer.sdk.export import check_parity, eigenvalues, export_graphs, make_test_vectors
 from koopline_trainer.sdk.memory import fit_memory
 from koopline_trainer.sdk.part_features import feature_chunks, part_features
 from koopline_trainer.sdk.settings import Design, Validation, Variant, design_of
 from koopline_trainer.sdk.usual_fit import fit_usual
-from koopline_trainer.sdk.validation import Trial, choose_latent_size, elbow, fit_and_validate, split_examples
+from koopline_trainer.sdk.validation import Trial, fit_and_validate, split_examples
 
 FEWEST_PARTS_READ = 20
-# An index read more often than this is fitted to a random sample of its readings.
-MOST_READINGS = 40_000
-ELBOW_SIZES = (4, 8, 16, 32, 48, 64)
+MAX_SIGNALS = 1000
+MAX_QUALITY_INDICES = 200
+# Bounds on the parts fitted to, and on their signal values. They hold time and memory for any length of history.
+_MOST_EXAMPLES = 40_000
+_MOST_VALUES = 4_000_000
 
 # Told the share of the work that is done.
 Progress = Callable[[float], None]
@@ -79,11 +83,11 @@ def calibrate(trained: Trained) -> Trained:
 
 def fit(parts: Parts, options: Options, progress: Progress | None = None) -> Trained:
     """The network and the model of the usual, not yet calibrated."""
-    _check_readings(parts)
+    _check_history(parts)
     cleaned = clean(parts, options.cleaning)
     parts, notes, line = cleaned.parts, cleaned.notes, parts.line
     forward, seed = options.validation == "forward", options.seed
-    rows = _example_rows(parts.readings, seed)
+    rows = _example_rows(parts, seed)
     design = _sized_design(options, len(rows))
 
     sections: dict[str, Plain] = {"usual": fit_usual(parts)}
@@ -93,22 +97,19 @@ def fit(parts: Parts, options: Options, progress: Progress | None = None) -> Tra
     folds = 1 if not design.blended else 4 if options.effort >= 0.5 else 2
     splits = split_examples(len(rows), options.validation, folds, seed)
 
-    steps, total = count(1), design.steps * (len(splits) + forward + options.elbow * len(ELBOW_SIZES))
+    steps, total = count(1), design.steps * (len(splits) + forward + options.elbow * len(SIZES))
 
     def advance() -> None:
         if progress:
             progress(min(next(steps) / total, 1.0))
 
+    fitter = partial(Candidates, model, drifting=forward, seed=seed, advance=advance)
     if options.elbow:
-        errors = choose_latent_size(
-            model, design, examples, splits[-1], ELBOW_SIZES, forward=forward, seed=seed, advance=advance
-        )
+        errors = errors_by_size(fitter, design, examples, splits[-1])
         design = replace(design, latent=elbow(errors))
         curve = ", ".join(f"{size}: {error:.3g}" for size, error in errors.items())
         notes.append(f"The elbow rule chose latent size {design.latent}. Validation error by size: {curve}.")
-    blend, trials = fit_and_validate(
-        model, design, examples, splits, forward=forward, seed=seed, advance=advance
-    )
+    blend, trials = fit_and_validate(fitter, design, examples, splits, forward=forward)
 
     usual_features = [model.steady(model.usual.mean[None, own]) for own in line.signal_columns]
     sections["network"] = {
@@ -138,11 +139,17 @@ def _sized_design(options: Options, examples: int) -> Design:
     )
 
 
-def _check_readings(parts: Parts) -> None:
+def _check_history(parts: Parts) -> None:
     if not parts.line.quality:
         raise UserError(
             "The line has no quality index, so there is nothing to learn. Add one under `quality:`."
         )
+    for what, number, limit in (
+        ("signals", len(parts.line.signals), MAX_SIGNALS),
+        ("quality indices", len(parts.line.quality), MAX_QUALITY_INDICES),
+    ):
+        if number > limit:
+            raise UserError(f"The line has {number:,} {what} and the limit is {limit:,}. Leave some out.")
     is_read = np.isfinite(parts.readings)
     if (read := int(is_read.any(axis=1).sum())) < FEWEST_PARTS_READ:
         raise UserError(
@@ -156,13 +163,18 @@ def _check_readings(parts: Parts) -> None:
             )
 
 
-def _example_rows(readings: Floats, seed: int) -> Ints:
-    """Indices sample their readings by one shared lottery, so those that are read together keep the same parts."""
-    lots = np.random.default_rng(seed).permutation(len(readings))
-    chosen = np.zeros(len(readings), bool)
-    for series in readings.T:
-        chosen[lots[~np.isnan(series[lots])][:MOST_READINGS]] = True
-    return np.flatnonzero(chosen)
+def _example_rows(parts: Parts, seed: int) -> Ints:
+    """The parts to fit to. If there are too many, the indices that are read most often give up readings first.
+
+    Indices draw from one shared lottery, so those that are read together keep the same parts.
+    """
+    most = min(_MOST_EXAMPLES, _MOST_VALUES // max(len(parts.line.signals), 1))
+    lots = np.random.default_rng(seed).permutation(len(parts))
+    drawn = [lots[~np.isnan(series[lots])][:most].copy() for series in parts.readings.T]
+    each = most
+    while len(rows := np.unique(np.concatenate([own[:each] for own in drawn]))) > most:
+        each = each * 9 // 10
+    return rows
 
 
 def _estimate_held_out(model: SignalModel, parts: Parts, trials: list[Trial]) -> Floats:

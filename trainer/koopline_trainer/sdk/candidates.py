@@ -6,21 +6,24 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from koopline_edge.arrays import Floats, Ints
+from koopline_edge.arrays import Bools, Floats, Ints
 from koopline_edge.estimation.features import SignalModel
 from koopline_trainer.ranges import trusted_range
 from koopline_trainer.sdk.fitting import fit_koopman
 from koopline_trainer.sdk.inputs import Scaler
 from koopline_trainer.sdk.linear import fit_slopes
-from koopline_trainer.sdk.settings import Design
+from koopline_trainer.sdk.settings import Design, Views
 
 # A candidate's level is its mean residual, weighted to forget over this share of the index's readings.
 _LEVEL_MEMORIES = (np.inf, 0.2, 0.05)
 # How far an estimate may go beyond the readings of the history, as a share of their range.
 _REACH = 1.0
+# Categories dominate an index if they leave less than this share of its variance.
+_LEFT_BY_CATEGORIES = 0.1
 _CHUNK = 4096
-# Candidates are a constant, a linear path without and with memory, and then one for each recipe.
-FIRST_NETWORK = 3
+# Candidates are a constant, these linear paths, and then the networks of each recipe.
+_LINEAR_PATHS: tuple[Views, ...] = ("own", "all")
+FIRST_NETWORK = 1 + len(_LINEAR_PATHS)
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,13 @@ class Candidates:
         self.low, self.high = trusted_range(examples.readings, _REACH)
         self.is_read = readings.count(axis=0) > 0
         self.centre: Floats = readings.mean(axis=0).filled(0.0)
-        # Zero for an index that never varied, whose estimate is then its constant.
-        self.scale: Floats = readings.std(axis=0).filled(0.0)
-        targets = ((readings - self.centre) / np.where(self.scale > 0, self.scale, 1)).filled(np.nan)
         inputs = self._inputs(examples.features)
+        all_inputs = np.hstack(inputs)
+        self.category_slopes = self._fit_category_levels(all_inputs, readings.filled(np.nan), drifting)
+        rest = readings - all_inputs @ self.category_slopes - self.centre
+        # Zero for an index that never varied, whose estimate is then its constant.
+        self.scale: Floats = rest.std(axis=0).filled(0.0)
+        targets = (rest / np.where(self.scale > 0, self.scale, 1)).filled(np.nan)
         self.network = fit_koopman(
             design,
             inputs,
@@ -67,7 +73,14 @@ class Candidates:
             advance,
         )
         # Paths by all inputs by quality indices, in standard units.
-        self.slopes = self._fit_linear_paths(np.hstack(inputs), targets, drifting)
+        self.slopes = np.array(
+            [
+                self._fit_slopes(
+                    all_inputs, targets, np.concatenate([own.sees(views) for own in self.scalers]), drifting
+                )
+                for views in _LINEAR_PATHS
+            ]
+        )
         # Candidates by memories by quality indices, in the indices' units.
         self.levels = _levels(readings.filled(np.nan) - self.predict(examples.features), drifting)
 
@@ -75,7 +88,13 @@ class Candidates:
         """Candidates by rows by quality indices, before any level is added."""
         starts = range(0, len(features[0]), _CHUNK)
         chunks = [self._predict([own[start : start + _CHUNK] for own in features]) for start in starts]
-        return self.centre + self.scale * np.concatenate(chunks, axis=1)
+        return np.concatenate(chunks, axis=1)
+
+    def errors(self, examples: Examples) -> Floats:
+        """Candidates by memories by rows by quality indices. NaN for an index that was never seen to vary."""
+        readings = np.where(self.scale > 0, examples.readings, np.nan)
+        errors: Floats = (readings - self.predict(examples.features))[:, None] - self.levels[:, :, None]
+        return errors
 
     def _inputs(self, features: list[Floats]) -> list[Floats]:
         return [scaler(own) for scaler, own in zip(self.scalers, features, strict=True)]
@@ -84,26 +103,40 @@ class Candidates:
         inputs = self._inputs(features)
         members = self.network([torch.from_numpy(own) for own in inputs]).numpy()
         recipes = members.reshape(-1, self.design.copies, *members.shape[1:]).mean(axis=1)
-        return np.concatenate([np.zeros_like(recipes[:1]), np.hstack(inputs) @ self.slopes, recipes])
+        all_inputs = np.hstack(inputs)
+        standard = np.concatenate([np.zeros_like(recipes[:1]), all_inputs @ self.slopes, recipes])
+        estimates: Floats = self.centre + all_inputs @ self.category_slopes + self.scale * standard
+        return estimates
 
-    def _fit_linear_paths(self, inputs: Floats, targets: Floats, drifting: bool) -> Floats:
-        slopes = np.zeros((2, inputs.shape[1], targets.shape[1]), np.float32)
+    def _fit_category_levels(self, inputs: Floats, readings: Floats, drifting: bool) -> Floats:
+        """Products can differ by far more than their parts do, and the rest would be lost beside that.
+
+        For such an index each category's level is taken out first. For others it is left to the candidates, where
+        validation can judge it.
+        """
+        is_flag = np.concatenate([np.arange(len(scaler.gain)) >= len(scaler.low) for scaler in self.scalers])
+        slopes = self._fit_slopes(inputs, readings, is_flag, drifting)
+        before, after = (
+            np.ma.masked_invalid(values).var(axis=0) for values in (readings, readings - inputs @ slopes)
+        )
+        kept: Floats = slopes * np.ma.filled(after < _LEFT_BY_CATEGORIES * before, False)
+        return kept
+
+    def _fit_slopes(self, inputs: Floats, targets: Floats, allowed: Bools, drifting: bool) -> Floats:
+        """All inputs by quality indices. An index has slopes only on the signals of its own and earlier stages."""
+        slopes = np.zeros((inputs.shape[1], targets.shape[1]), np.float32)
         if not self.design.blended:
             return slopes
         signal = np.concatenate([scaler.signal for scaler in self.scalers])
         view = np.concatenate([scaler.view for scaler in self.scalers])
         for signals, indices in zip(self.line.signal_columns, self.line.quality_columns, strict=True):
-            so_far = signal < signals.stop
+            seen = allowed & (signal < signals.stop)
+            visible = inputs[:, seen]
             for index in range(indices.start, indices.stop):
                 read = ~np.isnan(targets[:, index])
-                for path, seen in zip(slopes, (so_far & (view == 0), so_far), strict=True):
-                    path[seen, index] = fit_slopes(
-                        inputs[read][:, seen],
-                        targets[read, index],
-                        signal[seen],
-                        view[seen],
-                        drifting=drifting,
-                    )
+                slopes[seen, index] = fit_slopes(
+                    visible[read], targets[read, index], signal[seen], view[seen], drifting=drifting
+                )
         return slopes
 
 

@@ -33,10 +33,12 @@ def export_graphs(blend: Blend) -> dict[str, bytes]:
 def make_test_vectors(blend: Blend, features: list[Floats]) -> Plain:
     """PyTorch's estimates for these parts and for a few far outside the history, and how far others may differ."""
     random = np.random.default_rng(0)
-    wild = [own[:16] + random.choice(np.float32([-1e30, 0, 1e30]), own[:16].shape) for own in features]
+    wild = [
+        own[:16] + random.choice(np.array([-1e30, 0, 1e30], np.float32), own[:16].shape) for own in features
+    ]
     probes = [np.concatenate(pair) for pair in zip(features, wild, strict=True)]
     expected = blend.predict(probes)
-    allowed = _TOLERANCE * blend.candidates.scale + 1e-6 * np.abs(expected)
+    allowed = _TOLERANCE * blend.candidates.scale + 1e-5 * np.ptp(expected, axis=0) + 1e-6 * np.abs(expected)
     return {"features": probes, "estimates": expected, "allowed": allowed}
 
 
@@ -73,11 +75,9 @@ def _export_stage(blend: Blend, number: int) -> bytes:
     stage, scaler, design = candidates.network.stages[number], candidates.scalers[number], candidates.design
     indices, carried = candidates.line.quality_columns[number], len(candidates.scale)
     first_input = sum(len(earlier.gain) for earlier in candidates.scalers[:number])
-    slopes = np.einsum(
-        "piq,pq->iq",
-        candidates.slopes[:, first_input : first_input + len(scaler.gain)],
-        blend.shares[1:FIRST_NETWORK],
-    )
+    own = slice(first_input, first_input + len(scaler.gain))
+    slopes = np.einsum("piq,pq->iq", candidates.slopes[:, own], blend.shares[1:FIRST_NETWORK])
+    slopes += candidates.category_slopes[own] / np.where(candidates.scale > 0, candidates.scale, 1)
 
     graph = _Graph()
     inputs = _prepare(graph, scaler)

@@ -1,7 +1,7 @@
 """The two-step training of Section 5.4, on the loss of Eq. 19."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -52,7 +52,7 @@ class _Trainer:
         self.design = design
         self.random = torch.Generator().manual_seed(seed)
         # The decoders reconstruct the part's own values.
-        present = [scaler.sees("own") for scaler in scalers]
+        present = [torch.as_tensor(scaler.sees("own")) for scaler in scalers]
         widths = [
             Widths(len(own), int(own.sum()), quality.shape[1])
             for own, quality in zip(present, targets, strict=True)
@@ -81,7 +81,10 @@ class _Trainer:
         named = dict(self.network.named_parameters())
         parameters = list(named.values())
         weights = [named.pop(name) for name in list(named) if name.endswith("weight")]
-        groups = [{"params": weights}, {"params": list(named.values()), "weight_decay": 0.0}]
+        groups: list[dict[str, Any]] = [
+            {"params": weights},
+            {"params": list(named.values()), "weight_decay": 0.0},
+        ]
         optimiser = torch.optim.AdamW(
             groups, betas=(0.9, 0.99), weight_decay=self.design.weight_decay, fused=True
         )

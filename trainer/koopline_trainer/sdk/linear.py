@@ -21,11 +21,12 @@ _MOST_INPUTS = 400
 
 
 def fit_slopes(inputs: Floats, readings: Floats, signal: Ints, view: Ints, *, drifting: bool) -> Floats:
-    """Slopes of one standardised index on the inputs, from rows in time order with no reading missing."""
+    """Slopes of one index on standardised inputs, from rows in time order with no reading missing."""
     slopes = np.zeros(inputs.shape[1])
     if len(readings) < _FEWEST_READINGS or not np.ptp(readings):
         return slopes
-    spectrum = dct(np.column_stack([inputs, readings]).astype(np.float32), axis=0, norm="ortho")[1:]
+    standard = ((readings - readings.mean()) / readings.std()).astype(np.float32)
+    spectrum = dct(np.column_stack([inputs, standard]), axis=0, norm="ortho")[1:]
     used = _screen(spectrum)
     if not len(used):
         return slopes
@@ -35,7 +36,7 @@ def fit_slopes(inputs: Floats, readings: Floats, signal: Ints, view: Ints, *, dr
     slopes[used] = _maximise_evidence(
         grams, np.array([len(band) for band in bands]), signal[used], view[used]
     )
-    return slopes
+    return slopes * float(readings.std())
 
 
 def _screen(spectrum: Floats) -> Ints:
@@ -51,7 +52,7 @@ def _maximise_evidence(grams: Floats, sizes: Ints, signal: Ints, view: Ints) -> 
     common = 0.3 / len(signal)
     by_signal, by_view = np.ones(signal.max() + 1), np.ones(view.max() + 1)
     squares = grams[:, -1, -1]
-    floor = 1e-5 * squares.sum() / sizes.sum()
+    floor = 1e-7 * squares.sum() / sizes.sum()
     for _ in range(_ROUNDS):
         # Drift adds variance to slow octaves and never takes it away.
         noise = np.maximum(isotonic_regression(squares / sizes, weights=sizes, increasing=False).x, floor)

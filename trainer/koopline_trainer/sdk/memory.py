@@ -17,7 +17,8 @@ _SPANS_IN_HISTORY = 20
 # A pause is a break if it is this many cycles long, and far longer than the line's frequent pauses.
 _BREAK_CYCLES = 64
 MAX_DELAY = 600
-_MOST_ROWS = 30_000
+# The search looks at the latest parts, up to this many signal values.
+_MOST_VALUES = 2_000_000
 _FEWEST_READINGS = 40
 # In standard errors, in both halves of the history. Chance passes this for under 1% of signals and indices.
 _SIGNIFICANT = 3.0
@@ -36,7 +37,7 @@ def fit_memory(parts: Parts, usual: Plain, *, search_delays: bool) -> Plain:
     }
     if not search_delays:
         return section
-    recent = parts.take(slice(-_MOST_ROWS, None))
+    recent = parts.take(slice(-_MOST_VALUES // max(len(none), 10), None))
     model = SignalModel(parts.line, {"usual": usual, "features": section})
     return section | _find_delays(model, recent)
 

@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from koopline_edge.arrays import Bools, Floats, Ints, Plain
+from koopline_edge.errors import UserError
 from koopline_edge.estimation.features import UNSEEN
 from koopline_edge.estimation.usual import Terms
 from koopline_trainer.parts import Parts
@@ -13,7 +14,8 @@ from koopline_trainer.ranges import trusted_range
 # How far beyond its history a signal is still taken at its word, as a share of the history's range.
 MARGIN = 0.2
 MAX_CATEGORIES = 200
-_MOST_ROWS = 50_000
+MAX_TERMS = 2000
+_MOST_VALUES = 4_000_000
 _BLOCKS = 5
 _COMPLETION_ROUNDS = 10
 _RIDGES = 10.0 ** np.arange(-4, 3.1, 0.5)
@@ -23,10 +25,16 @@ def fit_usual(parts: Parts) -> Plain:
     line = parts.line
     signals, categories = _encode(parts)
     terms = Terms(line, categories)
+    if len(terms.signal) > MAX_TERMS:
+        widest = max(categories, key=lambda name: len(categories[name]))
+        raise UserError(
+            f"Signals and categories come to {len(terms.signal):,} and the limit is {MAX_TERMS:,}. "
+            f"Leave lot numbers out of the line file: {widest} has the most categories."
+        )
     low, high = trusted_range(signals, MARGIN)
     low[terms.categorical] = UNSEEN
     high[terms.categorical] = [len(names) - 1 for names in categories.values()]
-    stride = -(-len(signals) // _MOST_ROWS)
+    stride = 1 + len(signals) * len(terms.signal) // _MOST_VALUES
     sample = signals[::stride]
     values = np.ma.masked_invalid(terms.of(np.where((sample < low) | (sample > high), np.nan, sample)))
     term_mean, spread = values.mean(axis=0).filled(0.0), values.std(axis=0).filled(0.0)
@@ -109,7 +117,7 @@ def _blocks(count: int) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
-def _regress(causes: Floats, effects: Floats, known: Floats) -> tuple[Floats, Floats]:
+def _regress(causes: Floats, effects: Floats, known: Bools) -> tuple[Floats, Floats]:
     """Ridge slopes, and the residuals of each block of time under a fit to the other blocks.
 
     Each effect gets the ridge with the least such error: signals that merely drift together fail that test.

@@ -41,7 +41,8 @@ def weigh(errors: Sequence[Floats], prior: Floats) -> Floats:
     weights = [
         [_best_mixture(gram) for gram in np.tensordot(resample, products, 1)] for resample in resamples
     ]
-    return np.mean(weights, axis=0).T.reshape(prior.shape)
+    averaged: Floats = np.mean(weights, axis=0)
+    return averaged.T.reshape(prior.shape)
 
 
 def _products(errors: Floats) -> Floats:
@@ -57,4 +58,4 @@ def _best_mixture(gram: Floats) -> Floats:
     scaled = gram / np.diag(gram).min().clip(1e-12)
     root = np.linalg.cholesky(scaled + np.diag(1e-6 * np.diag(scaled) + 1e-9)).T
     weights: Floats = nnls(np.vstack([root, np.ones(len(root))]), np.append(np.zeros(len(root)), 1))[0]
-    return weights / weights.sum()
+    return weights / float(weights.sum())
