@@ -26,6 +26,7 @@ def replay(
     from koopline_edge.estimation.bundle import read_bundle
     from koopline_edge.estimation.model import Model
     from koopline_trainer.history import read_history
+    from koopline_trainer.parts import in_batches
 
     loaded = Model(read_bundle(model), "cpu")
     if site:
@@ -43,7 +44,7 @@ def replay(
         lines = [{"topic": root + each.topic, "payload": msgspec.Raw(each.payload)} for each in output.messages]
         sys.stdout.buffer.write(encoder.encode_lines(lines))
 
-    for event in played.events(gauge_delay):
-        show(engine.process([event]))
+    for batch in in_batches(played.events(gauge_delay)):
+        show(engine.process(batch))
     show(engine.finish())
     sys.stdout.flush()
