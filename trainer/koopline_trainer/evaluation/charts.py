@@ -39,13 +39,17 @@ def over_time(assessment: Assessment) -> str:
         rows = rows[:: len(rows) // _POINTS + 1] if len(read) > _POINTS else rows
         when = times[rows, column] if parts.line.time else rows + 1
         reading, low, high = parts.readings[rows, column], played.low[rows, column], played.high[rows, column]
+        limits = played.lower[rows, column], played.upper[rows, column]
         outside = (reading < low) | (reading > high)
         axes.fill_between(when, low, high, color=ACCENT, alpha=0.18, linewidth=0)
         axes.plot(when[~outside], reading[~outside], ".", color=MUTED, markersize=2.5)
         axes.plot(when[outside], reading[outside], ".", color=CONTRAST, markersize=2.5)
         axes.plot(when, played.value[rows, column], color=ACCENT, linewidth=0.7)
-        for limit in (played.lower, played.upper):
-            axes.plot(when, limit[rows, column], "--", color="black", linewidth=0.7, drawstyle="steps-mid")
+        if len(rows) >= _POINTS // 6:
+            bottom, top = np.nanquantile([reading, low, high, *limits], [0.002, 0.998])
+            axes.set_ylim(bottom - (top - bottom) / 10, top + (top - bottom) / 10)
+        for limit in limits:
+            axes.plot(when, limit, "--", color="black", linewidth=0.7, drawstyle="steps-mid")
         if parts.line.time:
             locator = AutoDateLocator(minticks=3, maxticks=6)  # type: ignore[no-untyped-call]
             axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
