@@ -127,6 +127,17 @@ def test_each_product_keeps_its_own_offset():
     assert rms((rig.run(rig.readings(5, late=3))[0][:, 0] - offsets[HISTORY:])[900:]) < 0.6
 
 
+@pytest.mark.parametrize("campaign", [1, 100])
+def test_one_products_great_offset_is_learnt_once_and_spares_the_others(campaign):
+    random = np.random.default_rng(0)
+    products = np.resize(np.repeat(["A", "B", "C"], campaign), COUNT)
+    offsets = 50.0 * (products == "B") * LIVE
+    parts = make_parts(({"recipe": products}, {"y": offsets + random.normal(size=COUNT)}), product="recipe")
+    rig = FeedbackRig(parts, np.zeros(COUNT))
+    errors = rig.run(rig.readings(5))[0][:, 0] - offsets[HISTORY:]
+    assert np.abs(errors[300:]).max() < 2.5
+
+
 def two_stages(inherited, seed=0):
     random = np.random.default_rng(seed)
     first, second = 0.3 * random.normal(size=(2, COUNT))

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import Struct
 
 from koopline_edge.arrays import Floats, Ints
+from koopline_edge.estimation.surprises import SURPRISE, Streak, discount, extend_streak
 
 LEVEL, GAIN = 2, 3
 _DRIFTS = slice(0, GAIN)
@@ -25,13 +26,7 @@ _PACES, _GAIN_SDS, _HANDICAPS = _FILTERS.T[:, :, None]
 _GAIN_RENEWAL = 0.003
 _OFFSET_RENEWAL = 0.1
 
-# A reading further off than this many deviations is a surprise, and counts for less. So many in a row on one side
-# are a step. The estimate gives way a little to each, so the later ones need only this share of the distance.
-_SURPRISE = 3.0
-_READINGS_FOR_STEP = 3
-_SURPRISE_AGAIN = 0.6
-# The most by which a step may exceed the surprise before it, lest a wild reading complete one.
-_STEP_MARGIN = 1.5
+# The most that a step leaves in doubt, as a multiple of the usual variance.
 _STEP_VARIANCE = 100.0
 
 _LOSS_RATE = 0.6
@@ -70,9 +65,8 @@ class Belief(Struct, frozen=True):
     swing: Floats
     # 1 once the line has sent a reading, else 0.
     live: Floats
-    # How many surprises in a row lay on one side, and the last of them.
-    streak: Floats
-    surprise: Floats
+    # The product of the latest reading.
+    product: Floats
 
 
 class Observation(Struct, frozen=True):
@@ -98,30 +92,32 @@ def first_belief(dynamics: Dynamics) -> Belief:
     covariance = np.zeros((GAIN + 1, *mean.shape))
     covariance[_DIAGONAL, _DIAGONAL] = variances[:, None] * np.minimum(_PACES, 1)
     covariance[GAIN, GAIN] = _GAIN_SDS**2 * dynamics.gain_doubt
-    return Belief(mean, covariance, zeros * _PACES, zeros + 1, *[zeros] * 5)
+    return Belief(mean, covariance, zeros * _PACES, zeros + 1, *[zeros] * 4)
 
 
 def first_offset(dynamics: Dynamics) -> Floats:
-    """For a product that has not been read: its offset's mean and variance, and no origin yet.
+    """What is known of a product that has not been read, as [field, quality index].
 
-    The origin is the output for the product's first reading, from which its swing is counted, since a change of
-    product is no test of trust in the network.
+    The fields are its offset's mean and variance; its origin, which will be the output for its first reading and
+    from which its swing is counted, since a change of product is no test of trust in the network; and its streak.
     """
-    return np.array([np.zeros_like(dynamics.noise), dynamics.offset_variance, dynamics.noise * np.nan])
+    zeros = np.zeros_like(dynamics.noise)
+    return np.array([zeros, dynamics.offset_variance, zeros * np.nan, *Streak(zeros, zeros, zeros)])
 
 
 def update(dynamics: Dynamics, belief: Belief, offset: Floats, seen: Observation) -> tuple[Belief, Floats]:
-    """The belief and the product's offset after an observation."""
+    """The belief and what is known of the product, after an observation."""
     count, error, expected, doubt, scatter = _pool(seen, dynamics.noise * belief.spread)
     read = count > 0
     serial = seen.serials.sum() / len(seen.serials)
     gap = (serial - belief.serial) * read * belief.live
-    origin = np.where(np.isnan(offset[2]) & read, expected, offset[2])
+    offset_mean, offset_variance, origin = offset[:3]
+    origin = np.where(np.isnan(origin) & read, expected, origin)
     swing = np.where(read, expected - origin, belief.swing)
     mean, covariance = _advance(dynamics, belief, np.maximum(gap, 0), (swing - belief.swing) * belief.live)
 
     pooled_noise = dynamics.noise / np.maximum(count, 1)
-    noise = pooled_noise + doubt + offset[1]
+    noise = pooled_noise + doubt + offset_variance
     if gap.min() < 0:
         # A reading older than the newest says less about the present.
         reach, unknown = fading(dynamics, np.maximum(-gap, 0))
@@ -130,39 +126,30 @@ def update(dynamics: Dynamics, belief: Belief, offset: Floats, seen: Observation
         reach = np.ones_like(dynamics.spans)
     cross = np.einsum("ikfq,kq->ifq", covariance[:, _DRIFTS], reach)
     variance = np.einsum("kfq,kq->fq", cross[_DRIFTS], reach) + noise
-    misses = (error - offset[0] - np.einsum("kfq,kq->fq", mean[_DRIFTS], reach)) * read
+    misses = (error - offset_mean - np.einsum("kfq,kq->fq", mean[_DRIFTS], reach)) * read
 
     weights = _weights(belief)
     miss, usual = (weights * misses).sum(axis=0), (weights * variance).sum(axis=0)
-    square, typical = miss * miss, usual * belief.spread
-    again = (belief.streak * miss * belief.surprise > 0) & (
-        square > (_SURPRISE_AGAIN * _SURPRISE) ** 2 * typical
-    )
-    surprising = square > _SURPRISE**2 * typical
-    streak = np.where(read, np.where(again, belief.streak + count, surprising * count), belief.streak)
+    typical = usual * belief.spread
     losses = _LOSS_RATE * misses * misses / typical
-    if streak.any():
-        stepped = streak >= _READINGS_FOR_STEP
-        limit = np.where(count >= _READINGS_FOR_STEP, np.inf, (_STEP_MARGIN * belief.surprise) ** 2)
-        step = np.sign(miss) * np.sqrt(stepped * np.minimum(square, limit))
-        # The level is moved outright: a variance as large as a great step's square would drown the others.
-        mean[LEVEL] += step
-        misses, square = misses - step, (miss - step) ** 2
+    changeover = (belief.product != seen.product) * belief.live
+    streak, step = extend_streak(Streak(*offset[3:]), miss, typical, count, changeover)
+    if step is not None:
+        # The mean is moved outright: a variance as large as a great step's square would drown the others.
+        offset_mean = offset_mean + step * streak.at_changeover
+        mean[LEVEL] += step * (1 - streak.at_changeover)
+        miss, misses = miss - step, misses - step
         doubted = np.minimum(step * step, _STEP_VARIANCE * typical)
-        covariance[LEVEL, LEVEL] += doubted
-        cross[LEVEL] += doubted
-        # An error as large as the history's is believed. Beyond that, the further off it is the less it moves.
-        excess = np.maximum(square / (_SURPRISE**2 * (typical + doubted) + dynamics.unaided), 1)
-        discount = np.maximum(np.sqrt(excess), excess / 2)
-        variance, losses, streak = (
-            (variance + doubted) * discount,
-            losses * ~stepped / discount,
-            streak * ~stepped,
-        )
+        offset_variance = offset_variance + doubted * streak.at_changeover
+        covariance[LEVEL, LEVEL] += doubted * (1 - streak.at_changeover)
+        cross[LEVEL] += doubted * (1 - streak.at_changeover)
+        weakening = discount(miss, typical + doubted, dynamics.unaided)
+        variance, losses = (variance + doubted) * weakening, losses * (step == 0) / weakening
     loss = belief.loss * _LOSS_MEMORY**read + losses
-    single = usual + dynamics.noise - pooled_noise
-    spread = np.minimum((square + scatter) / single, _SURPRISE**2 * belief.spread)
-    spread = belief.spread + _SPREAD_RATE * read * (spread - belief.spread)
+    square = (miss * miss + scatter) / (usual + dynamics.noise - pooled_noise)
+    spread = belief.spread + _SPREAD_RATE * read * (
+        np.minimum(square, SURPRISE**2 * belief.spread) - belief.spread
+    )
 
     precision = read / variance
     kalman_gain = cross * precision
@@ -174,13 +161,14 @@ def update(dynamics: Dynamics, belief: Belief, offset: Floats, seen: Observation
         serial=np.maximum(belief.serial, serial * read),
         swing=swing,
         live=np.maximum(belief.live, read),
-        streak=streak,
-        surprise=np.where(read, miss, belief.surprise),
+        product=np.where(read, seen.product, belief.product),
     )
-    shares = weights * precision * offset[1]
-    renewal = _OFFSET_RENEWAL * read * (dynamics.offset_variance - offset[1])
-    moved = offset[0] + (shares * misses).sum(axis=0)
-    return updated, np.array([moved, offset[1] * (1 - shares.sum(axis=0)) + renewal, origin])
+    shares = weights * precision * offset_variance
+    renewal = _OFFSET_RENEWAL * read * np.maximum(dynamics.offset_variance - offset_variance, 0)
+    offset_mean = offset_mean + (shares * misses).sum(axis=0)
+    return updated, np.array(
+        [offset_mean, offset_variance * (1 - shares.sum(axis=0)) + renewal, origin, *streak]
+    )
 
 
 def fading(dynamics: Dynamics, gap: Floats) -> tuple[Floats, Floats]:
@@ -252,7 +240,7 @@ def _pool(seen: Observation, noise: Floats) -> tuple[Floats, Floats, Floats, Flo
         return read[0] * 1.0, np.where(read, seen.errors, 0)[0], seen.expected[0], seen.doubts[0], 0.0
     count = read.sum(axis=0)
     median = np.sort(seen.errors, axis=0)[count // 2, np.arange(len(count))]
-    bound = _SURPRISE * np.sqrt(noise)
+    bound = SURPRISE * np.sqrt(noise)
     errors = np.where(read, np.minimum(np.maximum(seen.errors, median - bound), median + bound), 0)
     shares = read / np.maximum(count, 1)
     error, square, expected, doubt = (np.array([errors, errors**2, seen.expected, seen.doubts]) * shares).sum(
