@@ -26,3 +26,8 @@ def format_times(times: Times) -> list[str]:
 
 def format_time(moment: int) -> str:
     return format_times(np.array([moment]))[0]
+
+
+def parse_time(text: str) -> int:
+    """The inverse of `format_time`."""
+    return int(np.datetime64(text.removesuffix("Z"), "us").view(np.int64))

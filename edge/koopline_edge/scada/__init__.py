@@ -1,0 +1,1 @@
+"""Live views of a line for PLCs and SCADA: flat topics and the OPC UA server."""
