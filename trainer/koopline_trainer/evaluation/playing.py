@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from koopline_edge.arrays import Floats, Ints
-from koopline_edge.batches import Readings, Scored, Status
-from koopline_edge.engine import Engine
+from koopline_edge.batches import Readings, Status
+from koopline_edge.engine import Engine, Output
 from koopline_edge.estimation.feedback import Feedback, Outputs
 from koopline_edge.estimation.intervals import HALF_WIDTH
 from koopline_edge.estimation.limits import LimitTable
@@ -37,25 +37,19 @@ def play(model: Model, parts: Parts, readings: Floats | None, gauge_delay: float
     arrays = np.full((6, *parts.readings.shape), np.nan)
     status = np.full(parts.left.shape, int(Status.NONE))
 
-    def collect(scored: Scored) -> None:
-        rows, own = np.array(scored.exits.part, int), line.quality_columns[scored.exits.stage]
-        fields = (
-            scored.value,
-            scored.value - scored.correction,
-            scored.low,
-            scored.high,
-            scored.lower,
-            scored.upper,
-        )
-        arrays[:, rows, own] = [field[:, : own.stop - own.start] for field in fields]
-        status[rows, scored.exits.stage] = scored.status
+    def collect(output: Output) -> None:
+        for scored in (scored for estimated in output.estimated for scored in estimated.scored):
+            rows, own = np.array(scored.exits.part, int), line.quality_columns[scored.exits.stage]
+            unaided = scored.value - scored.correction
+            fields = (scored.value, unaided, scored.low, scored.high, scored.lower, scored.upper)
+            arrays[:, rows, own] = [field[:, : own.stop - own.start] for field in fields]
+            status[rows, scored.exits.stage] = scored.status
 
     engine = Engine(model, inline_jobs=False)
     numbered = replace(parts, ids=list(map(str, range(len(parts)))))
-    for event in [*part_events(numbered, readings, gauge_delay), None]:
-        output = engine.process([event]) if event else engine.finish()
-        for scored in (scored for estimated in output.estimated for scored in estimated.scored):
-            collect(scored)
+    for event in part_events(numbered, readings, gauge_delay):
+        collect(engine.process([event]))
+    collect(engine.finish())
     return Played(arrays[0], arrays[1], arrays[2], arrays[3], arrays[4], arrays[5], status)
 
 
