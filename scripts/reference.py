@@ -39,7 +39,9 @@ def _tables(model: type[BaseModel], path: str, shown: dict[type, str]) -> str:
                 meaning += f" As `{shown[inner]}`."
             else:
                 below += _tables(inner, steps, shown)
-        default = "required" if field.is_required() else _default(field.get_default(call_default_factory=True))
+        default = (
+            "required" if field.is_required() else _default(field.get_default(call_default_factory=True))
+        )
         rows.append(f"| `{key}` | {default} | {meaning}{_choices(field.annotation)} |\n")
     kind = f" with `{next(iter(model.model_fields))}`" if path.endswith("sources[]") else ""
     heading = f"\n### `{path}`{kind}\n" if path else ""

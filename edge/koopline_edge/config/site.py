@@ -21,17 +21,29 @@ class Override(Section):
     """The keys of a quality index or a control that shape no stage vector. `null` removes a limit."""
 
     target: float | None = None
+    """A quality index's target."""
     lower: float | None = None
+    """Its lowest acceptable value."""
     upper: float | None = None
+    """Its highest acceptable value."""
     goal: Literal["min", "max"] | None = None
+    """Its better direction."""
     weight: float | None = None
+    """How much it counts in advice."""
     products: dict[Name, Limits] | None = None
+    """Its targets and limits by product."""
     min: float | None = None
+    """A control's lowest setpoint."""
     max: float | None = None
+    """Its highest setpoint."""
     max_step: float | None = None
+    """Its largest move."""
     resolution: float | None = None
+    """The step to which its setpoints are rounded."""
     settle: Seconds | None = None
+    """How long it takes to reach a setpoint."""
     locked: bool | None = None
+    """Whether advice leaves it alone."""
 
 
 class Storage(Section):
