@@ -118,8 +118,8 @@ def test_too_few_readings_are_refused_with_the_remedy(parts):
 
 def test_a_line_beyond_the_limits_is_refused_before_any_fitting():
     width = {"width": np.arange(300.0)}
-    with pytest.raises(UserError, match="1,001 signals and the limit is 1,000"):
-        fit_model(make_parts(({f"signal{number}": np.zeros(300) for number in range(1001)}, width)))
+    with pytest.raises(UserError, match="4,001 signals and the limit is 4,000"):
+        fit_model(make_parts(({f"signal{number}": np.zeros(300) for number in range(4001)}, width)))
     with pytest.raises(UserError, match="lot0 has the most categories"):
         fit_model(make_parts(({f"lot{number}": np.arange(300).astype(str) for number in range(11)}, width)))
 

@@ -26,7 +26,7 @@ from koopline_trainer.sdk.usual_fit import fit_usual
 from koopline_trainer.sdk.validation import Trial, fit_and_validate, split_examples
 
 FEWEST_PARTS_READ = 20
-MAX_SIGNALS = 1000
+MAX_SIGNALS = 4000
 MAX_QUALITY_INDICES = 200
 # Bounds on the parts fitted to, and on their signal values. They hold time and memory for any length of history.
 _MOST_EXAMPLES = 40_000
