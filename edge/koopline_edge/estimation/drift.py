@@ -23,6 +23,8 @@ _FILTERS = np.array(
     [[0.01, 0.02, 0], [0.1, 0.05, 0], [0.1, 0.5, 1.5], [1, 0.2, 0], [5, 0.3, 0.4], [25, 0.3, 0.8]]
 )
 _PACES, _GAIN_SDS, _HANDICAPS = _FILTERS.T[:, :, None]
+# By drift and filter. A reading that seemed to reveal a large fast drift would make the next intervals too narrow.
+_DRIFT_PACES = np.minimum(_PACES, np.array([2, 5, 25])[:, None, None])
 _GAIN_RENEWAL = 0.003
 _OFFSET_RENEWAL = 0.1
 
@@ -121,7 +123,7 @@ def update(dynamics: Dynamics, belief: Belief, offset: Floats, seen: Observation
     if gap.min() < 0:
         # A reading older than the newest says less about the present.
         reach, unknown = fading(dynamics, np.maximum(-gap, 0))
-        noise = noise + unknown.sum(axis=0) * _PACES
+        noise = noise + (unknown[:, None] * _DRIFT_PACES).sum(axis=0)
     else:
         reach = np.ones_like(dynamics.spans)
     cross = np.einsum("ikfq,kq->ifq", covariance[:, _DRIFTS], reach)
@@ -186,9 +188,9 @@ def outlook(belief: Belief) -> Floats:
     mean[GAIN] *= belief.live
     drifts = np.einsum("ikfq,fq->iq", belief.covariance[_DRIFTS, _DRIFTS], weights)
     gain_variance = (belief.covariance[GAIN, GAIN] * weights).sum(axis=0)
-    pace = _PACES[:, 0] @ weights
+    paces = _DRIFT_PACES[:, :, 0] @ weights
     return np.concatenate(
-        [mean, drifts, [gain_variance, pace, belief.spread, belief.serial, belief.swing, belief.live]]
+        [mean, drifts, paces, [gain_variance, belief.spread, belief.serial, belief.swing, belief.live]]
     )
 
 
@@ -199,14 +201,15 @@ def predict(
 
     The outlook `view`, `offset` and the arrays of `dynamics` have a middle axis, for the parts or for all alike.
     """
-    gain_variance, pace, spread, newest, swing, live = view[2 * GAIN + 1 :]
+    drifts, gain, variances, paces = view[:3], view[3], view[4:7], view[7:10]
+    gain_variance, spread, newest, swing, live = view[10:]
     left, new = fading(dynamics, np.abs(serials[:, None] - newest) * live)
     moved = np.where(np.isnan(offset[2]), 0, expected - offset[2]) - swing
-    correction = offset[0] + (left * view[_DRIFTS]).sum(axis=0) + view[GAIN] * moved
-    known = (left * left * view[GAIN + 1 : 2 * GAIN + 1]).sum(axis=0)
+    correction = offset[0] + (left * drifts).sum(axis=0) + gain * moved
+    known = (left * left * variances).sum(axis=0)
     # A calm spell says little about a time long after the last reading.
     stale = (new[LEVEL] / dynamics.variances[LEVEL]) ** 2
-    recent = spread * (dynamics.noise + np.maximum(known, 0) + pace * new.sum(axis=0))
+    recent = spread * (dynamics.noise + np.maximum(known, 0) + (paces * new).sum(axis=0))
     recent = recent + gain_variance * moved * moved + offset[1]
     return correction, recent + stale * np.maximum(dynamics.unaided - recent, 0), live
 
@@ -226,7 +229,7 @@ def _advance(dynamics: Dynamics, belief: Belief, gap: Floats, moved: Floats) -> 
     mean[LEVEL] += moved * mean[GAIN]
     covariance[LEVEL] += moved * covariance[GAIN]
     covariance[:, LEVEL] += moved * covariance[:, GAIN]
-    covariance[_DIAGONAL, _DIAGONAL] += new[:, None] * _PACES
+    covariance[_DIAGONAL, _DIAGONAL] += new[:, None] * _DRIFT_PACES
     covariance[GAIN, GAIN] += (
         _GAIN_RENEWAL * (gap > 0) * (_GAIN_SDS**2 * dynamics.gain_doubt - covariance[GAIN, GAIN])
     )
