@@ -8,14 +8,15 @@ import json
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from koopline_edge.arrays import Plain
 from koopline_edge.config.site import read_site
 from koopline_edge.errors import UserError
 
-SOCKET_NAME = "control.sock"
+_SOCKET_NAME = "control.sock"
+_LONGEST_PATH = 100
 
 
 class NotRunning(UserError):
@@ -23,15 +24,20 @@ class NotRunning(UserError):
 
 
 @contextmanager
-def inside(folder: Path) -> Iterator[None]:
-    """A socket's path may be only about 100 bytes long, so it is named from within its folder."""
-    origin = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
+def socket_path(folder: Path) -> Iterator[Path]:
+    """A socket's path may be only about 100 bytes long, so a longer one is named from within its folder."""
+    path = folder / _SOCKET_NAME
+    if len(bytes(path)) < _LONGEST_PATH:
+        yield path
+        return
+    origin = Path.cwd()
+    os.chdir(folder)
     try:
-        os.chdir(folder)
-        yield
+        yield Path(_SOCKET_NAME)
     finally:
-        os.fchdir(origin)
-        os.close(origin)
+        # Under sudo, a command often starts in a folder that its user cannot enter.
+        with suppress(PermissionError):
+            os.chdir(origin)
 
 
 def ask(site_path: Path, action: str, arguments: Plain | None = None, seconds: float = 30) -> Plain:
@@ -40,8 +46,8 @@ def ask(site_path: Path, action: str, arguments: Plain | None = None, seconds: f
     with socket.socket(socket.AF_UNIX) as channel:
         channel.settimeout(seconds)
         try:
-            with inside(folder):
-                channel.connect(SOCKET_NAME)
+            with socket_path(folder) as path:
+                channel.connect(str(path))
             channel.sendall(json.dumps(request).encode() + b"\n")
             line = channel.makefile("rb").readline()
         except (FileNotFoundError, ConnectionRefusedError):

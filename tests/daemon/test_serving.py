@@ -2,9 +2,12 @@ import json
 import os
 import signal
 import socket
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
+from koopline_edge.control import ask
 from koopline_edge.errors import UserError
 from koopline_edge.store.records import find_part
 from tests.support.daemon import command
@@ -65,11 +68,22 @@ def test_status_goes_from_online_to_stopped_or_by_the_will_to_offline(mosquitto,
 
 
 def test_a_second_daemon_on_the_same_folder_is_refused(mosquitto, new_daemon):
-    daemon = new_daemon(mosquitto.port).start()
+    daemon = new_daemon(mosquitto.port, "longer than a socket's path may be " * 4).start()
     second = command("koopline-edge", "run", daemon.site_file)
     assert (second.returncode, second.stderr.count("\n")) == (1, 1)
     assert "Another daemon is using" in second.stderr
     assert daemon.ask("status")["broker"]["connections"] == 1
+
+
+def test_commands_work_from_a_folder_that_cannot_be_opened(monkeypatch, mosquitto, new_daemon):
+    daemon = new_daemon(mosquitto.port).start()
+    with TemporaryDirectory() as short:
+        site_file = Path(short, "site.yaml")
+        site_file.write_text(daemon.site_file.read_text())
+        Path(short, "state").symlink_to(daemon.state)
+        # Root may open any folder, so the test takes away the means instead.
+        monkeypatch.delattr(os, "chdir")
+        assert ask(site_file, "status")["state"] == "online"
 
 
 def test_a_wrong_model_file_is_one_line_without_a_traceback(tmp_path):

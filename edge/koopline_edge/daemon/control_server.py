@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from koopline_edge.arrays import Plain
-from koopline_edge.control import SOCKET_NAME, inside
+from koopline_edge.control import socket_path
 from koopline_edge.errors import UserError
 
 _REQUEST_SECONDS = 5
@@ -32,10 +32,10 @@ def listen(folder: Path) -> socket.socket:
     """The caller holds the folder's lock, so a socket that is already there is a dead daemon's."""
     listener = socket.socket(socket.AF_UNIX)
     try:
-        with inside(folder):
-            Path(SOCKET_NAME).unlink(missing_ok=True)
-            listener.bind(SOCKET_NAME)
-            Path(SOCKET_NAME).chmod(0o600)
+        with socket_path(folder) as path:
+            path.unlink(missing_ok=True)
+            listener.bind(str(path))
+            path.chmod(0o600)
     except OSError as error:
         listener.close()
         raise UserError(
