@@ -12,6 +12,7 @@ from koopline_edge.config.fields import MayBeBlank, Name, RelativePath, Seconds,
 from koopline_edge.config.line import Limits, Line
 from koopline_edge.config.loading import load
 from koopline_edge.config.mqtt import Mqtt
+from koopline_edge.config.opcua_server import OpcUaServerSettings
 from koopline_edge.config.sources import Source, check_sources
 from koopline_edge.config.web import Web
 from koopline_edge.errors import UserError
@@ -62,6 +63,10 @@ class Site(Section):
     """The broker."""
     web: Web | None = None
     """The page, its API, and the endpoints for monitoring."""
+    flat: bool = False
+    """Publishes each result as a bare value too, under `flat/`, for PLCs that cannot parse JSON."""
+    opcua_server: OpcUaServerSettings | None = None
+    """An OPC UA server that shows the results and the alarms."""
     sources: list[Source] = []
     """The plant's own addresses for the line's tags."""
     overrides: Annotated[dict[Name, Override], MayBeBlank] = {}

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
+import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import msgspec
@@ -18,6 +19,7 @@ from koopline_edge.store.store import Store
 
 _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 2.0
+_STALL_SECONDS = 1.0
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +34,8 @@ class BrokerLink:
         if settings.password:
             settings.password.reveal()
         self.problem: str | None = "not yet connected"
+        # Each is called before a clean goodbye, while live messages can still be sent.
+        self.farewells: list[Callable[[], None]] = []
         self._counts: Counter[str] = Counter(sent=0, expired=0, refused=0, connections=0)
         self._settings = settings
         self._client_id = settings.client_id or f"koopline-{line}"
@@ -43,6 +47,8 @@ class BrokerLink:
         self._publisher: Publisher | None = None
         self._status: Plain | None = None
         self._listening = True
+        # How many messages the broker had been sent at some moment, and that moment.
+        self._awaited = 0, 0.0
 
     async def run(self, on_online: Callable[[], None]) -> None:
         pause = _FIRST_RETRY_SECONDS
@@ -55,6 +61,7 @@ class BrokerLink:
                 await connection.open(persistent=True, will=will)
                 await connection.subscribe(self._intake.topics)
                 self._publisher = Publisher(self._store, connection, self._root, self._counts)
+                self._awaited = 0, 0.0
                 self.problem = None
                 self._counts["connections"] += 1
                 logger.info("Connected to the broker at %s:%d.", *self._settings.address)
@@ -101,6 +108,25 @@ class BrokerLink:
             self._publisher.send(self._intake.clock.read())
         connection.flush()
 
+    def send_live(self, messages: Iterable[tuple[str, bytes]]) -> bool:
+        """Sends at once or not at all, and says which.
+
+        At QoS 0 and not retained, so that the broker keeps nothing for a client that is away. A broker that has
+        stopped answering gets none, since they would wait in the socket and arrive looking new.
+        """
+        connection = self._connection
+        if connection is None or self._publisher is None or not connection.is_open:
+            return False
+        count, since = self._awaited
+        if connection.confirmed >= count:
+            self._awaited = connection.sent, time.monotonic()
+        elif time.monotonic() - since > _STALL_SECONDS:
+            return False
+        for topic, payload in messages:
+            connection.publish(self._root + topic, payload, qos=0)
+        connection.flush()
+        return True
+
     def stop_listening(self) -> None:
         """Later messages are neither taken nor acknowledged, so the broker keeps them for the next start."""
         self._listening = False
@@ -108,6 +134,8 @@ class BrokerLink:
     async def say_goodbye(self, status: Plain) -> None:
         connection = self._connection
         if connection and self._publisher:
+            for farewell in self.farewells:
+                farewell()
             connection.publish(self._root + "status", msgspec.json.encode(status), retain=True)
             connection.flush()
             # Closing with answers unread would reset the connection, and the broker might then drop the goodbye.

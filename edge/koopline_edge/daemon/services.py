@@ -32,4 +32,12 @@ def services_for(daemon: "Daemon") -> dict[str, Service]:
         from koopline_edge.web import WebServer
 
         services["web"] = WebServer(daemon.site.web, daemon)
+    if daemon.site.flat:
+        from koopline_edge.scada.flat import FlatTopics
+
+        services["flat"] = FlatTopics(daemon)
+    if daemon.site.opcua_server:
+        from koopline_edge.scada.opcua import OpcUaServer
+
+        services["opcua_server"] = OpcUaServer(daemon.site.opcua_server, daemon)
     return services

@@ -27,8 +27,10 @@ from koopline_edge.scada.points import (
 )
 from koopline_edge.times import SECOND, parse_time
 
-# How often `tick` is due. Advice lapses this much early, so that it never reads valid after its expiry.
+# How often `tick` is due.
 TICK = SECOND // 10
+# Advice lapses early by a tick and an output's longest pause, so that it never reads valid after its expiry.
+_LAPSE_MARGIN = 3 * TICK
 _LAST_COUNT = 2**31 - 1
 # An estimate is stale after this many of the stage's usual gaps between parts, and no sooner than the floor.
 _STALE_GAPS = 5
@@ -123,7 +125,7 @@ class _Advice(_Group):
         return self.put(values, Grade.GOOD, parse_time(suggestion.time))
 
     def tick(self, clock: int) -> list[Update]:
-        return self.withdraw(clock) if self._expires is not None and self._expires - TICK <= clock else []
+        return self.withdraw(clock) if _has_lapsed(self._expires, clock) else []
 
     def withdraw(self, clock: int) -> list[Update]:
         if self._expires is None:
@@ -167,7 +169,11 @@ class PointTable:
                 updates += estimates.follow(_decode_estimate(message.payload), clock)
             elif message.topic == "alarms":
                 updates.append(self._show_alarms(_decode_alarms(message.payload).alarms, clock))
-            elif message.topic.startswith("setpoint/") and message.expires and message.expires - TICK > clock:
+            elif (
+                message.topic.startswith("setpoint/")
+                and message.expires
+                and not _has_lapsed(message.expires, clock)
+            ):
                 suggestion = _decode_suggestion(message.payload)
                 advice = self._advice[suggestion.stage, "line" if suggestion.part is None else "part"]
                 updates.append(advice.follow(suggestion, message.expires))
@@ -198,3 +204,7 @@ class PointTable:
             calling[0].text if calling else "",
         ]
         return self._alarms.put(values, Grade.GOOD, clock)
+
+
+def _has_lapsed(expires: int | None, clock: int) -> bool:
+    return expires is not None and expires - _LAPSE_MARGIN <= clock
