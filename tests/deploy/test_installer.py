@@ -1,4 +1,4 @@
-"""The installer on kits that hold a one-file stand-in for Koopline. benchmarks/install.py tries a real kit."""
+"""The installer on kits that hold a one-file stand-in for Koopline. benchmarks/install.sh tries a real kit."""
 
 import ensurepip
 import os
