@@ -84,7 +84,7 @@ class Usual:
         filled = signals.copy()
         for rows in rows_by_pattern.values():
             absent = np.flatnonzero(missing[rows[0]])
-            filled[np.ix_(rows, absent)] = self._likeliest(signals[rows], absent)
+            filled[np.array(rows)[:, None], absent] = self._likeliest(signals[rows], absent)
         return filled
 
     def follow(self, change: Floats) -> Floats:
