@@ -113,6 +113,34 @@ def mqtt_packets(folder):
     return parse, [packets.publish("a/b", b"{}", 7, retain=True, version_5=True, seconds_left=3)]
 
 
+def sparkplug_payloads(folder):
+    from koopline_edge.config.sources import SparkplugSource
+    from koopline_edge.connectors.sparkplug.follower import Follower
+    from koopline_edge.connectors.sparkplug.payloads import Payload
+    from koopline_edge.tracking import Tracker
+
+    line = _loaded(folder, "line.yaml", LINE)
+    source = SparkplugSource(sparkplug="g/n", tags={"Force": "M/F", "Recipe": "R", "Width": "W"})
+    motor = {"metrics": [{"name": b"F", "datatype": 2, "int_value": 5}]}
+    quality = {"keys": [b"Quality"], "values": [{"int_value": 192}]}
+    metrics = [
+        {"name": b"M", "alias": 1, "template_value": motor},
+        {"name": b"R", "alias": 2, "string_value": b"r", "timestamp": 1798884000000},
+        {"name": b"W", "alias": 3, "float_value": 2.5, "properties": quality},
+    ]
+    birth = Payload(seq=0, metrics=metrics).SerializeToString()
+
+    def parse(data):
+        follower, tracker = Follower([source], line), Tracker(line)
+        for kind, payload in (("NBIRTH", birth), ("NDATA", data), ("NBIRTH", data), ("NDEATH", data)):
+            follower.hear(f"spBv1.0/g/{kind}/n", payload, False, 0)
+        tracker.process(follower.take())
+        tracker.finish()
+
+    by_alias = [{**metric, "name": None} for metric in metrics]
+    return parse, [birth, Payload(seq=1, metrics=by_alias).SerializeToString()]
+
+
 def bundle(folder):
     from koopline_edge.estimation.bundle import Bundle, read_bundle, write_bundle
 
@@ -156,5 +184,14 @@ def history(folder):
 
 PARSERS = {
     parser.__name__: parser
-    for parser in (line_file, site_file, stage_messages, tag_messages, mqtt_packets, bundle, history)
+    for parser in (
+        line_file,
+        site_file,
+        stage_messages,
+        tag_messages,
+        mqtt_packets,
+        sparkplug_payloads,
+        bundle,
+        history,
+    )
 }

@@ -8,7 +8,7 @@ from cryptography import x509
 from koopline_edge.checks.box import check_expiry
 from koopline_edge.config.line import Line
 from koopline_edge.config.site import Site
-from koopline_edge.config.sources import MqttSource, OpcUaSource
+from koopline_edge.config.sources import AnySource, OpcUaSource
 from koopline_edge.connectors.collector import Collector, Malformed
 from koopline_edge.connectors.mqtt_visit import Visit, visit
 from koopline_edge.connectors.stage_messages import StageDecoder
@@ -104,9 +104,7 @@ def _sighting(name: str, value: str | float | None, seconds: float) -> Finding:
     return Finding(name, True, quoted(value), value)
 
 
-async def _check_source(
-    source: OpcUaSource | MqttSource, line: Line, site: Site, seconds: float
-) -> list[Finding]:
+async def _check_source(source: AnySource, line: Line, site: Site, seconds: float) -> list[Finding]:
     try:
         findings = await probe(source, line, site.mqtt, seconds)
         if isinstance(source, OpcUaSource):

@@ -14,6 +14,7 @@ from koopline_edge.config.loading import load
 from koopline_edge.config.mqtt import Mqtt
 from koopline_edge.config.opcua_server import OpcUaServerSettings
 from koopline_edge.config.sources import Source, check_sources
+from koopline_edge.config.sparkplug import SparkplugNode
 from koopline_edge.config.web import Web
 from koopline_edge.errors import UserError
 
@@ -67,6 +68,8 @@ class Site(Section):
     """Publishes each result as a bare value too, under `flat/`, for PLCs that cannot parse JSON."""
     opcua_server: OpcUaServerSettings | None = None
     """An OPC UA server that shows the results and the alarms."""
+    sparkplug: Annotated[SparkplugNode | None, MayBeBlank] = None
+    """Publishes the results as a Sparkplug B edge node."""
     sources: list[Source] = []
     """The plant's own addresses for the line's tags."""
     overrides: Annotated[dict[Name, Override], MayBeBlank] = {}

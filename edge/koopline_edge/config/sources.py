@@ -221,26 +221,83 @@ class MqttSource(Section):
         return self.mqtt
 
 
+class SparkplugTag(ScaledTag):
+    metric: Address | None = None
+    """The metric's name in the birth, or `Instance/Member` within a template. By default the tag's own."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_is_the_metric(cls, given: Any) -> Any:
+        return {"metric": given} if isinstance(given, str) else given
+
+
+class SparkplugSource(Section):
+    sparkplug: Address
+    """`group/node` or `group/node/device`, on the site's broker."""
+    tags: dict[Name, Annotated[SparkplugTag, MayBeBlank]] = Field(min_length=1)
+    """The metric of each tag."""
+    rebirth: bool = True
+    """Whether Koopline may ask the node for a rebirth. Without one, it waits until the node sends a birth."""
+    reorder: Seconds = Field(0.5, le=60)
+    """How long a message may come after a later one before it counts as missing."""
+    repeats: bool = False
+    """Whether the same value sent again is a new reading. Many nodes send every metric at every scan."""
+
+    @field_validator("sparkplug")
+    @classmethod
+    def _names_one_node(cls, address: str) -> str:
+        if not re.fullmatch(r"[^/+#]+(/[^/+#]+){1,2}", address) or not address.isprintable():
+            raise ValueError("write it as group/node or group/node/device, without + and #")
+        if address.startswith("spBv1.0/"):
+            raise ValueError("leave out spBv1.0 and the message type: write group/node or group/node/device")
+        return address
+
+    @property
+    def name(self) -> str:
+        return self.sparkplug
+
+    @property
+    def node(self) -> str:
+        """As `group/node`."""
+        return "/".join(self.sparkplug.split("/")[:2])
+
+    @property
+    def device(self) -> str:
+        """Empty for the node's own metrics."""
+        return self.sparkplug[len(self.node) + 1 :]
+
+
+AnySource = OpcUaSource | MqttSource | SparkplugSource
+_KINDS = {"opcua": "OpcUaSource", "mqtt": "MqttSource", "sparkplug": "SparkplugSource"}
+
+
 def _kind(source: Any) -> str | None:
     if not isinstance(source, dict):
         return type(source).__name__
-    return "OpcUaSource" if "opcua" in source else "MqttSource" if "mqtt" in source else None
+    return next((kind for key, kind in _KINDS.items() if key in source), None)
 
 
 Source = Annotated[
-    Annotated[OpcUaSource, Tag("OpcUaSource")] | Annotated[MqttSource, Tag("MqttSource")],
+    Annotated[OpcUaSource, Tag("OpcUaSource")]
+    | Annotated[MqttSource, Tag("MqttSource")]
+    | Annotated[SparkplugSource, Tag("SparkplugSource")],
     Discriminator(
         _kind,
         custom_error_type="source",
-        custom_error_message="a source starts with `opcua: <server address>` or `mqtt: <topic>`",
+        custom_error_message="a source starts with `opcua: <server>`, `mqtt: <topic>` or `sparkplug: <group/node>`",
     ),
 ]
 
 
-def check_sources(sources: Sequence[OpcUaSource | MqttSource], line: Line) -> None:
+def check_sources(sources: Sequence[AnySource], line: Line) -> None:
     """Refuses a tag that two sources would both feed, and the scaling of labels."""
     feeding: dict[str, int] = {}
+    devices: dict[str, int] = {}
     for number, source in enumerate(sources, 1):
+        if isinstance(source, SparkplugSource) and devices.setdefault(source.name, number) != number:
+            raise UserError(
+                f"Site file, sources.{number}: source {devices[source.name]} is {source.name} too. Join them."
+            )
         for name, tag in source.tags.items():
             place = f"Site file, sources.{number}.tags.{name}"
             if feeding.setdefault(name, number) != number:

@@ -30,7 +30,7 @@ MAX_MESSAGE_BYTES = 1_000_000
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _MICROSECOND = timedelta(microseconds=1)
-_YEAR_2200 = 7_258_118_400 * SECOND
+YEAR_2200 = 7_258_118_400 * SECOND
 _SWITCHES = {"true": 1.0, "false": 0.0}
 # Marks a value that was not sent until a row is finished, so that a NaN that was sent can become BAD.
 _ABSENT = -1.2345e300
@@ -59,6 +59,11 @@ def to_amount(raw: object) -> float:
     return amount if -MAX_AMOUNT <= amount <= MAX_AMOUNT else BAD
 
 
+def as_written(single: float) -> float:
+    """A PLC's REAL of -999.9 would otherwise be -999.9000244, and match no `missing:` list or category."""
+    return float(str(np.float32(single)))
+
+
 def to_label(raw: object) -> str | None:
     """An id or a category as text, or None if it is empty, too long or of another type."""
     if not isinstance(raw, str | int | float) or (isinstance(raw, float) and not np.isfinite(raw)):
@@ -69,7 +74,7 @@ def to_label(raw: object) -> str | None:
 
 def to_time(raw: object, zone: ZoneInfo) -> int:
     """RFC 3339, in `zone` if it has no offset, or seconds, milli-, micro- or nanoseconds since 1970."""
-    if isinstance(raw, int | float) and not isinstance(raw, bool) and 0 <= raw < _YEAR_2200 * 1000:
+    if isinstance(raw, int | float) and not isinstance(raw, bool) and 0 <= raw < YEAR_2200 * 1000:
         # The four units' ranges do not overlap between 1973 and 2200.
         moment = round(raw * (SECOND if raw < 1e11 else 1000 if raw < 1e14 else 1 if raw < 1e17 else 0.001))
     else:
@@ -83,7 +88,7 @@ def to_time(raw: object, zone: ZoneInfo) -> int:
             moment = min(passes, key=lambda candidate: abs(candidate - now()))
         else:
             moment = (stamp - _EPOCH) // _MICROSECOND
-    if not 0 <= moment < _YEAR_2200:
+    if not 0 <= moment < YEAR_2200:
         raise Malformed("its time is not between 1970 and 2200")
     return moment
 

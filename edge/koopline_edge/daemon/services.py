@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Protocol
 
 from koopline_edge.arrays import Plain
-from koopline_edge.config.sources import OpcUaSource
+from koopline_edge.config.sources import OpcUaSource, SparkplugSource
 
 if TYPE_CHECKING:
     from koopline_edge.daemon.service import Daemon
@@ -23,6 +23,10 @@ def sources_for(daemon: "Daemon") -> dict[str, Service]:
             from koopline_edge.connectors.opcua import OpcUaReader
 
             sources[f"{number}: {source.name}"] = OpcUaReader(source, daemon.line, daemon.emit)
+    if any(isinstance(source, SparkplugSource) for source in daemon.site.sources):
+        from koopline_edge.connectors.sparkplug.reader import readers_for
+
+        sources |= readers_for(daemon.site.sources, daemon.line, daemon.site.mqtt, daemon.emit)
     return sources
 
 
@@ -40,4 +44,8 @@ def services_for(daemon: "Daemon") -> dict[str, Service]:
         from koopline_edge.scada.opcua import OpcUaServer
 
         services["opcua_server"] = OpcUaServer(daemon.site.opcua_server, daemon)
+    if daemon.site.sparkplug:
+        from koopline_edge.connectors.sparkplug.node import EdgeNode
+
+        services["sparkplug"] = EdgeNode(daemon.site.sparkplug, daemon)
     return services

@@ -1,17 +1,19 @@
 """Tests each tag of a source, with the same code that reads it on the line."""
 
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from math import isnan
 
 from koopline_edge.config.line import Line
 from koopline_edge.config.mqtt import Mqtt
-from koopline_edge.config.sources import MqttSource, OpcUaSource
+from koopline_edge.config.sources import AnySource, MqttSource, OpcUaSource, SparkplugSource
 from koopline_edge.connectors.collector import Collector, Malformed
 from koopline_edge.connectors.mqtt_tags import TagDecoder
 from koopline_edge.connectors.mqtt_visit import visit
 from koopline_edge.discovery.drafting import quoted
+from koopline_edge.errors import UserError
 from koopline_edge.events import BAD, Event, PartValues, Samples
 
 _LOOK_SECONDS = 0.05
@@ -27,12 +29,12 @@ class Finding:
     value: str | float | None = None
 
 
-async def probe(
-    source: OpcUaSource | MqttSource, line: Line, broker: Mqtt, seconds: float = 5.0
-) -> list[Finding]:
+async def probe(source: AnySource, line: Line, broker: Mqtt, seconds: float = 5.0) -> list[Finding]:
     """Waits up to `seconds` for values. Raises UserError if the server or the broker cannot be used at all."""
     if isinstance(source, OpcUaSource):
         return await _probe_nodes(source, line, seconds)
+    if isinstance(source, SparkplugSource):
+        return await _probe_metrics(source, line, broker, seconds)
     return await _probe_topics(source, line, broker, seconds)
 
 
@@ -105,6 +107,31 @@ async def _probe_topics(source: MqttSource, line: Line, broker: Mqtt, seconds: f
             )
         else:
             findings.append(Finding(name, True, quoted(seen[name]), seen[name]))
+    return findings
+
+
+async def _probe_metrics(source: SparkplugSource, line: Line, broker: Mqtt, seconds: float) -> list[Finding]:
+    from koopline_edge.connectors.sparkplug.reader import SparkplugReader
+
+    reader = SparkplugReader([source], line, broker, lambda event: None)
+    member = reader.follower.members[source.device]
+    session = asyncio.create_task(reader.run())
+    deadline = time.monotonic() + seconds
+    while not (member.is_up or session.done()) and time.monotonic() < deadline:
+        await asyncio.sleep(_LOOK_SECONDS)
+    session.cancel()
+    with suppress(asyncio.CancelledError):
+        await session
+    if not member.is_up:
+        raise UserError(member.problem)
+    findings = []
+    for tap in member.metrics.taps:
+        if tap.value is not None:
+            findings.append(Finding(tap.name, True, quoted(tap.value), tap.value))
+        else:
+            near = None if tap.in_birth else member.metrics.nearest_name(tap)
+            hint = f" Did you mean {quoted(near)}?" if near else ""
+            findings.append(Finding(tap.name, False, f"{tap.problem}{hint}"))
     return findings
 
 

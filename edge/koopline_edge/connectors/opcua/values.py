@@ -4,12 +4,11 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from operator import itemgetter
 
-import numpy as np
 from asyncua import ua
 
 from koopline_edge.config.line import Line
 from koopline_edge.config.sources import OpcUaSource, OpcUaTag
-from koopline_edge.connectors.collector import Collector, to_amount, to_label
+from koopline_edge.connectors.collector import Collector, as_written, to_amount, to_label
 from koopline_edge.events import BAD, Samples
 from koopline_edge.times import SECOND, now
 
@@ -145,8 +144,7 @@ def _value(tap: Tap, code: int, variant: ua.Variant | None) -> str | float:
     if isinstance(raw, list):
         raise _Unusable("It is an array. Choose an element of a flat array with `index:`.")
     if variant.VariantType is ua.VariantType.Float:
-        # A PLC's REAL of -999.9 would otherwise be -999.9000244, and match no `missing:` list or category.
-        raw = float(str(np.float32(raw)))
+        raw = as_written(raw)
     elif isinstance(raw, ua.LocalizedText):
         raw = raw.Text
     value = to_label(raw) if tap.is_text else settings.scaled(to_amount(raw))
