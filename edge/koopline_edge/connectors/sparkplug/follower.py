@@ -21,7 +21,9 @@ from koopline_edge.events import Event, Samples, SourceState
 # A rebirth costs every host that listens, so requests that follow each other are ever further apart.
 FIRST_REBIRTH_PAUSE, LONGEST_REBIRTH_PAUSE = 5.0, 60.0
 DEVICE_BIRTH_SECONDS = 2.0
-_MAX_EARLY_MESSAGES, _MAX_EARLY_BYTES = 100, 16_000_000
+# A message further ahead is more likely an old one, and would be mistaken for its namesake in the next round.
+_FURTHEST_AHEAD = 100
+_MAX_EARLY_BYTES = 16_000_000
 _PROBLEMS_SHOWN = 50
 _IN_SEQUENCE = ("NDATA", "DBIRTH", "DDATA", "DDEATH")
 
@@ -164,10 +166,10 @@ class Follower:
             return
         number = payloads.sequence_number(data)
         self._early[number] = kind, device, data
-        if number != self._expected:
+        if ahead := (number - self._expected) % SEQUENCE_LENGTH:
             self._gap_due = min(self._gap_due, clock + self._reorder)
             size = sum(len(held) for _, _, held in self._early.values())
-            if clock >= self._gap_due or len(self._early) > _MAX_EARLY_MESSAGES or size > _MAX_EARLY_BYTES:
+            if clock >= self._gap_due or ahead > _FURTHEST_AHEAD or size > _MAX_EARLY_BYTES:
                 self._missed()
             return
         while message := self._early.pop(self._expected, None):
@@ -212,7 +214,7 @@ class Follower:
         member.problem, member.announced, member.birth_due = problem, True, inf
 
     def _missed(self) -> None:
-        self.lose("A message went missing, and no birth has come since. Check the broker's load.")
+        self.lose("A message was missed or repeated, and no birth has come since. Check the broker's load.")
 
     def _announce(self, name: str, up: bool, taps: list[Tap]) -> None:
         self._collector.add(SourceState(0, name, up, [tap.number for tap in taps]))

@@ -28,6 +28,8 @@ _SIGN_BITS = {
 }
 # The specification has only 192, but gateways pass on OPC Classic's other good qualities.
 _GOOD = range(192, 220)
+_LONGEST_FOLDER = 1000
+_NO_VALUE = "The birth gave no current value for it."
 _LAST_MILLISECOND = YEAR_2200 // 1000
 
 
@@ -50,7 +52,7 @@ class Tap:
 
 @dataclass(slots=True)
 class _Declared:
-    """What a birth said of a metric."""
+    """What a birth said of a metric. A template has the taps of all its members, which its bad quality spoils."""
 
     taps: list[Tap] = field(default_factory=list)
     sign_bit: int = 0
@@ -77,7 +79,7 @@ class Metrics:
             for name, tag in source.tags.items()
         ]
         # The names in the last birth.
-        self.names: list[bytes] = []
+        self._names: list[bytes] = []
         self._wanted: dict[bytes, list[Tap]] = {}
         for tap in self.taps:
             self._wanted.setdefault((tap.settings.metric or tap.name).encode(), []).append(tap)
@@ -86,7 +88,7 @@ class Metrics:
         self._initial = self._changes_only = False
 
     def declare(self, birth: Message) -> None:
-        self.names = []
+        self._names = []
         for tap in self.taps:
             tap.in_birth = False
         self._table = self._table_of(birth.metrics, b"")
@@ -97,9 +99,13 @@ class Metrics:
             if not tap.in_birth:
                 tap.value, tap.problem = None, "The birth has no such metric. Check its name."
             elif not unbroken:
-                tap.value, tap.problem = None, "The birth gave no current value for it."
+                tap.value, tap.problem = None, _NO_VALUE
         self._initial, self._changes_only = not unbroken, unbroken
-        self._take(birth.metrics, self._table, self._time_of(birth))
+        sent = self._time_of(birth)
+        self._take(birth.metrics, self._table, sent)
+        for tap in self.taps:
+            if tap.problem == _NO_VALUE:
+                self._sample(tap, None, _NO_VALUE, sent)
 
     def take_data(self, data: Message) -> bool:
         """Returns whether the birth declared all of these metrics."""
@@ -107,7 +113,7 @@ class Metrics:
         return self._take(data.metrics, self._table, self._time_of(data))
 
     def nearest_name(self, tap: Tap) -> str | None:
-        names = [name.decode(errors="replace") for name in self.names]
+        names = [name.decode(errors="replace") for name in self._names]
         wanted = tap.settings.metric or tap.name
         in_folders = [name for name in names if name.endswith(f"/{wanted}")]
         return next(iter(in_folders or get_close_matches(wanted, names, n=1)), None)
@@ -115,24 +121,30 @@ class Metrics:
     def _table_of(self, metrics: Iterable[Message], folder: bytes) -> _Table:
         table: _Table = {}
         for metric in metrics:
-            name, declared = folder + metric.name, _UNREAD
-            if len(self.names) >= payloads.MAX_METRICS:
-                raise Malformed(f"it has over {payloads.MAX_METRICS:,} metrics")
-            self.names.append(name)
-            if taps := self._wanted.get(name):
-                declared = _Declared(taps, _SIGN_BITS.get(metric.datatype, 0))
-                for tap in taps:
-                    tap.in_birth = True
-            elif metric.HasField("template_value"):
-                if metric.template_value.is_definition:
-                    continue
-                declared = _Declared(members=self._table_of(metric.template_value.metrics, name + b"/"))
+            if metric.template_value.is_definition:
+                table.setdefault(metric.name, _UNREAD)
+                continue
+            declared = self._declared(metric, folder + metric.name)
             if metric.HasField("alias"):
                 # A birth may list one metric twice, with a historical value and a current one.
                 shared = metric.name not in table and table.get(metric.alias, declared) is not declared
                 table[metric.alias] = _AMBIGUOUS if shared else declared
             table[metric.name] = declared
         return table
+
+    def _declared(self, metric: Message, name: bytes) -> _Declared:
+        if len(self._names) >= payloads.MAX_METRICS:
+            raise Malformed(f"it has over {payloads.MAX_METRICS:,} metrics")
+        self._names.append(name)
+        if taps := self._wanted.get(name):
+            for tap in taps:
+                tap.in_birth = True
+            return _Declared(taps, _SIGN_BITS.get(metric.datatype, 0))
+        if metric.HasField("template_value") and len(name) < _LONGEST_FOLDER:
+            members = self._table_of(metric.template_value.metrics, name + b"/")
+            within = {tap.name: tap for member in members.values() for tap in member.taps}
+            return _Declared(list(within.values()), members=members) if within else _UNREAD
+        return _UNREAD
 
     def _take(self, metrics: Iterable[Message], table: _Table, sent: int) -> bool:
         all_declared = True
@@ -146,23 +158,12 @@ class Metrics:
                 all_declared = False
             elif declared is _AMBIGUOUS:
                 raise Malformed("it uses an alias that the birth gave to two metrics")
-            elif declared.members is not None:
-                all_declared &= self._take_template(metric, declared.members, sent)
-            else:
+            elif declared.members is None or _flaw(metric):
                 self._take_value(metric, declared, sent)
+            elif not metric.template_value.is_definition:
+                members = metric.template_value.metrics
+                all_declared &= self._take(members, declared.members, _time(metric, sent))
         return all_declared
-
-    def _take_template(self, instance: Message, members: _Table, sent: int) -> bool:
-        all_declared = self._take(instance.template_value.metrics, members, _time(instance, sent))
-        if problem := _flaw(instance):
-            self._lose_members(members, problem, sent)
-        return all_declared
-
-    def _lose_members(self, members: _Table, problem: str, sent: int) -> None:
-        for member in members.values():
-            for tap in member.taps:
-                self._sample(tap, None, problem, sent)
-            self._lose_members(member.members or {}, problem, sent)
 
     def _take_value(self, metric: Message, declared: _Declared, sent: int) -> None:
         flaw, kind, time = _flaw(metric), metric.WhichOneof("value"), _time(metric, sent)
