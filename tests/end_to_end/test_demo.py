@@ -6,6 +6,7 @@ import sys
 import psutil
 
 from tests.support.daemon import command
+from tests.support.page import PageClient
 
 
 def test_the_demo_traces_its_fault_and_brings_quality_back(tmp_path):
@@ -21,7 +22,7 @@ def test_the_demo_traces_its_fault_and_brings_quality_back(tmp_path):
     assert not list(tmp_path.glob("koopline-demo-*"))
 
 
-def test_ctrl_c_leaves_no_process_file_or_traceback(tmp_path):
+def test_the_pages_panel_drives_the_line_and_ctrl_c_leaves_no_process_file_or_traceback(tmp_path):
     with subprocess.Popen(
         [sys.executable, "-m", "koopline_trainer", "demo"],
         stdout=subprocess.PIPE,
@@ -30,7 +31,20 @@ def test_ctrl_c_leaves_no_process_file_or_traceback(tmp_path):
         env={**os.environ, "TMPDIR": str(tmp_path)},
         start_new_session=True,
     ) as demo:
-        assert any(line.startswith("P000") for line in demo.stdout), demo.stderr.read()
+
+        def told(start):
+            line = next((line for line in demo.stdout if line.startswith(start)), None)
+            assert line, demo.stderr.read()
+            return line
+
+        page = PageClient(*told("The page: ").split()[-1].split("#token="))
+        assert b"Koopline" in page.get("/").body
+        told("P000030")
+        page.post("/api/panel", {"name": "fault"})
+        told("A magnetron weakens")
+        told("ALARM")
+        page.post("/api/panel", {"name": "follow", "on": True})
+        told("ADVICE")
         children = psutil.Process(demo.pid).children()
         os.killpg(demo.pid, signal.SIGINT)
         _, errors = demo.communicate(timeout=60)

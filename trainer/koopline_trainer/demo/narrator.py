@@ -24,6 +24,9 @@ class Narrator:
     def note(self, text: str) -> None:
         self._console.print(Text(text, "dim"), soft_wrap=True)
 
+    def link(self, label: str, url: str) -> None:
+        self._console.print(Text.assemble(f"{label}: ", (url, "bold underline")), soft_wrap=True)
+
     def heading(self) -> None:
         self.note(f"{'':{_PART_COLUMN}}" + "".join(f"{name:{_COLUMN}}" for name in self._aimed).rstrip())
         targets = [f"target {self._line.quality[name].target:g}" for name in self._aimed]
