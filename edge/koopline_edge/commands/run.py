@@ -21,6 +21,6 @@ def run(site_file: SiteFile) -> None:
     from koopline_edge.store.database import lock_folder
 
     site = read_site(site_file)
-    start_logging()
+    start_logging(site.log)
     with lock_folder(site.state):
         uvloop.run(Daemon(site).run())

@@ -82,6 +82,8 @@ class Site(Section):
     """Where the model runs. `auto` times every provider that works, and takes the quickest for each batch size."""
     storage: Annotated[Storage, MayBeBlank] = Storage()
     """Bounds on the state folder."""
+    log: Literal["text", "json"] = "text"
+    """The form of the daemon's log, which goes to standard error with a line for each entry."""
     signed_by: RelativePath | None = None
     """A public key in PEM form. With it, only models signed by the matching private key are used."""
 
