@@ -74,13 +74,10 @@ class Access:
         raise Refusal(HTTPStatus.MISDIRECTED_REQUEST, reason)
 
     def check_origin(self, request: Request) -> None:
+        """Browsers say where a request comes from. Over plain HTTP beyond loopback they give only its origin."""
         origin, host = request.headers.get("origin"), request.headers.get("host")
-        fetched_from = request.headers.get("sec-fetch-site", "none")
-        if fetched_from not in ("same-origin", "none") or origin not in (
-            None,
-            f"http://{host}",
-            f"https://{host}",
-        ):
+        by_origin = "same-origin" if origin in (None, f"http://{host}", f"https://{host}") else "cross-site"
+        if request.headers.get("sec-fetch-site", by_origin) not in ("same-origin", "none"):
             raise Refusal(HTTPStatus.FORBIDDEN, "The API does not serve other web sites.")
 
     def identify(self, request: Request) -> Visitor:

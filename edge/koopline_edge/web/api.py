@@ -42,7 +42,11 @@ class _Press(Struct, forbid_unknown_fields=True):
     on: bool | None = None
 
 
-_ALARM_ACTIONS = {"/api/acknowledge": _AboutAlarm, "/api/shelve": _Shelve, "/api/unshelve": _AboutAlarm}
+_ALARM_ACTIONS: dict[str, type[_AboutAlarm]] = {
+    "/api/acknowledge": _AboutAlarm,
+    "/api/shelve": _Shelve,
+    "/api/unshelve": _AboutAlarm,
+}
 
 
 class Api:

@@ -94,10 +94,12 @@ class Recent:
             elif message.topic == "alarm":
                 self._alarms.append(message.payload)
 
-    def recall(self, state: Path, line: Line) -> None:
-        """Starts from the stored parts, so that a restart does not empty a slow line's charts."""
+    def recall(self, state: Path, line: Line, model: str) -> None:
+        """Starts from this model's stored parts, so that a restart does not empty a slow line's charts."""
         with suppress(UserError):
             for _, record in islice(read_log(state, "records", newest_first=True), _RECORDS_RECALLED):
+                if record.get("model", model) != model:
+                    break
                 for group in record.get("exits", []):
                     self._recall_exits(group, line)
                 for group in record.get("readings", []):

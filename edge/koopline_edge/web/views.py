@@ -27,7 +27,7 @@ class Views:
     def __init__(self, daemon: "Daemon") -> None:
         self._daemon = daemon
         self.recent, self._tags = Recent(daemon.line), TagBoard(daemon.line)
-        self.recent.recall(daemon.site.state, daemon.line)
+        self.recent.recall(daemon.site.state, daemon.line, daemon.pipeline.engine.model.bundle.id)
         daemon.observers.append(self.recent.observe)
         daemon.listeners.append(self._tags.listen)
         self._what_if = WhatIf(daemon.pipeline.engine.model)
@@ -62,7 +62,7 @@ class Views:
         return msgspec.json.encode({name: msgspec.Raw(self._one_series(name)) for name in names})
 
     def metrics(self) -> bytes:
-        ages = {name: stage and stage["age"] for name, stage in self._last_exits().items()}
+        ages = {name: stage["age"] if stage else None for name, stage in self._last_exits().items()}
         return metrics.exposition(self._daemon.status(), ages)
 
     def _share(self, build: Callable[[], Plain], *key: str) -> bytes:
@@ -83,6 +83,9 @@ class Views:
         daemon = self._daemon
         line, model = daemon.line, daemon.pipeline.engine.model
         usual = dict(zip(line.signals, model.usual.mean.tolist(), strict=True))
+        spreads = dict(
+            zip(line.quality, model.bundle.sections["advice"]["quality_scale"].tolist(), strict=True)
+        )
         shown = {"role", "unit", "categorical", "min", "max", "resolution", "locked"}
         return {
             "name": line.name,
@@ -98,7 +101,7 @@ class Views:
             },
             "quality": {
                 name: index.model_dump(include={"unit", "target", "lower", "upper", "goal"})
-                | {"by_product": bool(index.products)}
+                | {"by_product": bool(index.products), "spread": spreads[name]}
                 for name, index in line.quality.items()
             },
             "what_if": self.what_if.ranges(),

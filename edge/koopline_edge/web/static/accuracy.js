@@ -7,7 +7,7 @@ import { count, fixed, NOTHING, percent, withUnit } from "./format.js";
 export function drawAccuracy(app) {
   const rows = chartedIndices(app).map((name) => {
     const score = app.live.status.estimates.quality[name];
-    const figure = (error) => withUnit(fixed(error, 10 * Math.max(score.error, score.gauge_only_error)), app.line.quality[name].unit);
+    const figure = (error) => withUnit(fixed(error, 10 * score.error), app.line.quality[name].unit);
     return [name, html("strong", figure(score.error)), figure(score.gauge_only_error), bars(score),
       percent(score.coverage), count(score.readings)];
   });

@@ -8,9 +8,9 @@ const ROW = 46;
 const BOX = 38;
 const THICKEST = 16;
 const SMALLEST_SHARE = 0.03;
-const LETTER = 6.9;
+const LETTER = 7.4;
 // Where each column's boxes start, and their width.
-const COLUMNS = [[1, 104], [135, 104], [269, 170]];
+const COLUMNS = [[1, 100], [126, 100], [251, 188]];
 
 export function backtrace(line, indices, { origin, stages, suspects }) {
   const named = suspects.filter(({ share }, place) => place === 0 || share >= SMALLEST_SHARE);
@@ -22,7 +22,7 @@ export function backtrace(line, indices, { origin, stages, suspects }) {
   const rootY = middle(passed.map(stageY));
   const root = indices.length
     ? [indices[0], indices.length > 1 ? `and ${indices.length - 1} more` : "quality index"]
-    : ["Signals", "unusual pattern"];
+    : ["Signals", "odd pattern"];
   const label = `Traced to ${named[0].signal} at ${named[0].stage}`;
   return svg("svg.backtrace", { viewBox: `0 0 ${WIDTH} ${ROW * signals.length}`, role: "img", "aria-label": label },
     passed.map((stage) => link(0, rootY, stageY(stage), stages[stage] ?? 0, stage === origin)),
@@ -55,8 +55,8 @@ function box(column, y, title, detail, leading = false, share = "") {
   return svg("g", { class: leading && "leading" },
     svg("title", `${title}: ${detail}`),
     svg("rect", { x, y: y - BOX / 2, width, height: BOX, rx: 6 }),
-    svg("text.title", { x: x + 8, y: y - 3 }, fitted(title, width - (share ? 44 : 12))),
+    svg("text.title", { x: x + 8, y: y - 3 }, fitted(title, width - (share ? 48 : 12))),
     svg("text.detail.end", { x: x + width - 7, y: y - 3 }, share),
-    svg("text.detail", { x: x + 8, y: y + 12 }, fitted(detail, width * 1.15)),
+    svg("text.detail", { x: x + 8, y: y + 12 }, fitted(detail, width * 1.14)),
   );
 }

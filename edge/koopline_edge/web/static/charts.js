@@ -5,9 +5,11 @@ import { clock, day, isOut, quality, STATUS_TONES, withUnit } from "./format.js"
 
 const PER_PAGE = 6;
 const TWO_ABREAST_FROM = 620;
+const NARROWEST = 200;
 const GAP = 24;
-const HEIGHT = 184;
+const HEIGHT = 196;
 const MARGIN = { top: 8, right: 6, bottom: 22, left: 44 };
+const DIGIT = 7.5;
 const FEWEST_PLACES = 30;
 
 let pointed = null;
@@ -21,7 +23,8 @@ export function drawCharts(app) {
   const names = chartedIndices(app).filter((name) => Object.hasOwn(app.series, name));
   const card = getComputedStyle(byId("charts"));
   const room = byId("charts").clientWidth - parseFloat(card.paddingLeft) - parseFloat(card.paddingRight);
-  const width = Math.floor(room >= TWO_ABREAST_FROM && names.length > 1 ? (room - GAP) / 2 : room) - 1;
+  const abreast = room >= TWO_ABREAST_FROM && names.length > 1;
+  const width = Math.max(Math.floor(abreast ? (room - GAP) / 2 : room) - 1, NARROWEST);
   const legend = ["estimate", "interval", "reading", "limit", "target"]
     .map((kind) => html("span.key", { class: kind }, kind === "interval" ? "90% interval" : kind));
   show("charts",
@@ -45,11 +48,12 @@ function pager(app) {
 function figure(app, name, width) {
   const [index, series] = [app.line.quality[name], app.series[name]];
   const last = series.part.length - 1;
-  const x = scale(0, Math.max(last, FEWEST_PLACES), MARGIN.left, width - MARGIN.right);
+  const left = Math.max(MARGIN.left, DIGIT * quality(series.value[last], index).length);
+  const x = scale(0, Math.max(last, FEWEST_PLACES), left, width - MARGIN.right);
   const at = pointed?.name === name ? Math.min(Math.max(Math.round(x.back(pointed.x)), 0), last) : null;
   const pointAt = (event) => {
-    const left = event.currentTarget.getBoundingClientRect().left;
-    pointed = event.type === "pointerleave" ? null : { name, x: event.clientX - left };
+    const edge = event.currentTarget.getBoundingClientRect().left;
+    pointed = event.type === "pointerleave" ? null : { name, x: event.clientX - edge };
     drawCharts(app);
   };
   const onclick = (event) => {
@@ -87,8 +91,8 @@ function marks(series, x, width, at) {
   const last = series.part.length - 1;
   return [
     ticks(least - room, most + room).map((value) => [
-      svg("line.grid", { x1: MARGIN.left, x2: width - MARGIN.right, y1: y(value), y2: y(value) }),
-      svg("text.axis.end", { x: MARGIN.left - 7, y: y(value) + 4 }, String(value)),
+      svg("line.grid", { x1: x(0), x2: width - MARGIN.right, y1: y(value), y2: y(value) }),
+      svg("text.axis.end", { x: x(0) - 7, y: y(value) + 4 }, String(value)),
     ]),
     timeLabels(series.time, x),
     svg("polygon.interval", { points: [...series.high.map(point), ...series.low.map(point).reverse()].join(" ") }),

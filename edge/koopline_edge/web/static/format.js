@@ -12,10 +12,10 @@ export function fixed(value, span) {
 export const signed = (value, span) => fixed(value, span).replace(/^(?=.*[1-9])(?=\d)/, "+");
 
 /** The span on which a quality index is judged. */
-export const spanOf = ({ lower, upper }, value) =>
-  lower != null && upper != null ? upper - lower : (upper ?? lower ?? value / 10);
+export const spanOf = ({ lower, upper, spread }) =>
+  Math.min(lower != null && upper != null ? upper - lower : Infinity, 10 * spread || 1);
 
-export const quality = (value, index) => fixed(value, spanOf(index, value));
+export const quality = (value, index) => fixed(value, spanOf(index));
 
 /** A signal's value, which may be a name. Counters keep all their digits. */
 export function amount(value) {

@@ -36,7 +36,10 @@ async function refresh() {
   const number = ++asked;
   try {
     app.session ??= await readSession();
-    if (isLockedOut(app.session)) return askToLogIn(app);
+    if (isLockedOut(app.session)) {
+      draw();
+      return askToLogIn(app);
+    }
     const news = await fetchNews();
     if (number < answered) return;
     Object.assign(app, news);
@@ -128,7 +131,7 @@ function navigate() {
 }
 
 async function poll() {
-  if (!document.hidden) await refresh();
+  await refresh();
   setTimeout(poll, POLL_MS);
 }
 

@@ -1,7 +1,7 @@
 // The line as its stages. Each shows its state, and its latest estimates against their limits.
 
 import { chip, html, partLink, show, svg } from "./dom.js";
-import { capital, count, duration, isOut, NOTHING, quality, STATUS_TONES } from "./format.js";
+import { capital, count, duration, isOut, NOTHING, quality, spanOf, STATUS_TONES } from "./format.js";
 
 const INDICES_SHOWN = 3;
 
@@ -30,7 +30,7 @@ function stageCard(app, stage) {
       more > 0 && html("span.muted.whole", `and ${more} more`),
       !stage.quality.length && html("span.muted.whole", "No quality index")),
     html("p.foot",
-      html("span", last ? [partLink(last.part), ` left ${duration(last.age)} ago`] : "No part has left"),
+      html("span", last ? [partLink(last.part), last.age < 2 ? " just left" : ` left ${duration(last.age)} ago`] : "No part has left"),
       html("span", `${count(app.live.status.tracking.waiting[stage.name])} on the way`)),
   );
 }
@@ -50,16 +50,15 @@ function indexRow(name, index, estimate) {
   const out = estimate && isOut(estimate.value, estimate);
   return [
     html("span.label", { title: name }, name),
-    estimate ? indicator(estimate, out) : html("span"),
+    estimate ? indicator(estimate, spanOf(index), out) : html("span"),
     html("span.value", { class: out && "trouble-text" },
       estimate ? quality(estimate.value, index) : NOTHING, html("small", index.unit ?? "")),
   ];
 }
 
 /** The acceptable range as a band, and the estimate as a pointer with its interval. */
-function indicator({ value, low, high, lower, upper }, out) {
+function indicator({ value, low, high, lower, upper }, reach, out) {
   if (lower == null && upper == null) return html("span");
-  const reach = Math.max(Math.abs(lower ?? upper), high - low);
   const [from, to] = [lower ?? upper - reach, upper ?? lower + reach];
   const place = (amount) => Math.min(Math.max(15 + (70 * (amount - from)) / (to - from || 1), 1), 99);
   const stretch = (start, end) => ({ x: `${start}%`, width: `${end - start}%` });

@@ -67,7 +67,7 @@ function stageCard(line, stage) {
 
 function traceCard(line, trace) {
   const index = line.quality[trace.index];
-  const span = spanOf(index, trace.usual);
+  const span = spanOf(index);
   const ranked = Object.entries(trace.signals).map(([name, { began }]) => [name, began])
     .sort((a, b) => Math.abs(b[1]) - Math.abs(a[1]));
   const others = ranked.slice(SIGNALS_SHOWN).reduce((sum, [, share]) => sum + share, 0);
@@ -81,7 +81,7 @@ function traceCard(line, trace) {
   return html("article", { class: isBad && "high" },
     html("div.heading", html("strong", trace.index),
       html("span.muted", `${withUnit(signed(trace.deviation, span), index.unit)} from a usual ${quality(trace.usual, index)}`)),
-    table(["Began at", "", "#Share"], shares.map(([name, share]) => [name, bar(share), signed(share, span)])),
+    table(["Began at", "", "#Effect"], shares.map(([name, share]) => [name, bar(share), signed(share, span)])),
     isBad && backtrace(line, [trace.index], trace.finding),
   );
 }

@@ -4,18 +4,21 @@ import { get } from "./client.js";
 import { heading, html, note, show, table } from "./dom.js";
 import { amount, isOut, quality, signed, spanOf, withUnit } from "./format.js";
 
+const ASK_AGAIN_MS = 3000;
 const STEPS = 100;
 const INDICES_SHOWN = 8;
 
 // A null value stands for the present setting. `origin` is where the slider began.
-const trial = { control: "", value: null, origin: null, answer: null, error: null, busy: false };
+const trial = { control: "", value: null, origin: null, answer: null, error: null, busy: false, askedAt: 0 };
 
 export function drawWhatIf(app) {
   const controls = Object.keys(app.line.what_if);
   if (!controls.includes(trial.control)) trial.control = "";
+  if (trial.control && !trial.busy && !app.stale && performance.now() - trial.askedAt > ASK_AGAIN_MS) ask(app);
   const choose = ({ target }) => {
     Object.assign(trial, { control: target.value, value: null, origin: null, answer: null, error: null });
     ask(app);
+    drawWhatIf(app);
   };
   show("what-if",
     heading("What if", controls.length > 0 && html("select", { onchange: choose, "aria-label": "Control" },
@@ -30,16 +33,15 @@ export function drawWhatIf(app) {
 
 /** One question at a time. If the slider has moved meanwhile, its latest place is asked next. */
 async function ask(app) {
-  drawWhatIf(app);
   if (trial.busy || !trial.control) return;
   const { control, value } = trial;
-  trial.busy = true;
+  Object.assign(trial, { busy: true, askedAt: performance.now() });
   const outcome = await get("what-if", { control, ...(value !== null && { value }) }, 30)
     .then((answer) => ({ answer, error: null }), (error) => ({ answer: null, error: error.message }));
   trial.busy = false;
   if (control === trial.control) Object.assign(trial, outcome, { origin: trial.origin ?? outcome.answer?.from });
   if (control !== trial.control || value !== trial.value) ask(app);
-  else drawWhatIf(app);
+  drawWhatIf(app);
 }
 
 function result(app) {
@@ -54,20 +56,20 @@ function result(app) {
     trial.value = target.valueAsNumber;
     ask(app);
   };
-  const slider = { type: "range", min, max, step, value: trial.origin, "aria-label": `Setting of ${control}`, oninput };
-  const size = ([name, { now, then }]) => Math.abs((then - now) / (spanOf(app.line.quality[name], now) || 1));
+  const slider = { type: "range", min, max, step, value: trial.value ?? answer.from, "aria-label": `Setting of ${control}`, oninput };
+  const size = ([name, { now, then }]) => Math.abs((then - now) / app.line.quality[name].spread);
   const all = Object.entries(answer.quality);
   const largest = [...all].sort((a, b) => size(b) - size(a)).slice(0, INDICES_SHOWN);
   return html("div", { "data-key": control },
     html("div.row.slider", html("input", slider),
       html("span", `${amount(onGrid(answer.from, Math.round))} → `,
-        html("strong", withUnit(amount(onGrid(trial.value ?? answer.from, Math.round)), signal.unit)))),
+        html("strong", withUnit(amount(onGrid(answer.to, Math.round)), signal.unit)))),
     table(["Mean of", "#Now", "#Then", "#Change"], all.filter((each) => largest.includes(each)).map((each) => {
       const [name, { now, then, doubt }] = each;
       const index = app.line.quality[name];
       return [name, quality(now, index),
         html("span", { class: isOut(then, index) && "trouble-text" }, quality(then, index)),
-        `${signed(then - now, spanOf(index, now))} ± ${quality(doubt, index)}`];
+        `${signed(then - now, spanOf(index))} ± ${quality(doubt, index)}`];
     })),
     !answer.covered && html("p.caution", "The history does not cover this setting, so these figures are a guess."),
   );
