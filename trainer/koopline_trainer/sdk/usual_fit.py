@@ -14,7 +14,7 @@ from koopline_trainer.ranges import trusted_range
 # How far beyond its history a signal is still taken at its word, as a share of the history's range.
 MARGIN = 0.2
 MAX_CATEGORIES = 200
-MAX_TERMS = 2000
+MAX_CATEGORIES_IN_ALL = 2000
 _MOST_VALUES = 4_000_000
 _BLOCKS = 5
 _COMPLETION_ROUNDS = 10
@@ -25,17 +25,18 @@ def fit_usual(parts: Parts) -> Plain:
     line = parts.line
     signals, categories = _encode(parts)
     terms = Terms(line, categories)
-    if len(terms.signal) > MAX_TERMS:
+    if (in_all := int(terms.is_category.sum())) > MAX_CATEGORIES_IN_ALL:
         widest = max(categories, key=lambda name: len(categories[name]))
         raise UserError(
-            f"Signals and categories come to {len(terms.signal):,} and the limit is {MAX_TERMS:,}. "
+            f"The line has {in_all:,} categories in all and the limit is {MAX_CATEGORIES_IN_ALL:,}. "
             f"Leave lot numbers out of the line file: {widest} has the most categories."
         )
     low, high = trusted_range(signals, MARGIN)
     low[terms.categorical] = UNSEEN
     high[terms.categorical] = [len(names) - 1 for names in categories.values()]
-    stride = 1 + len(signals) * len(terms.signal) // _MOST_VALUES
-    sample = signals[::stride]
+    # However wide the line, the regressions need several rows for each term.
+    most_rows = max(_MOST_VALUES // max(len(terms.signal), 1), 4 * len(terms.signal))
+    sample = signals[:: 1 + len(signals) // most_rows]
     values = np.ma.masked_invalid(terms.of(np.where((sample < low) | (sample > high), np.nan, sample)))
     term_mean, spread = values.mean(axis=0).filled(0.0), values.std(axis=0).filled(0.0)
     # A smaller spread is lost in the 32 bits of the features.
