@@ -1,4 +1,4 @@
-"""Makes and reads certificates, and decides which servers to trust."""
+"""Makes and reads certificates, and decides which servers and clients to trust."""
 
 import ipaddress
 from contextlib import suppress
@@ -92,6 +92,24 @@ def thumbprint(certificate: x509.Certificate) -> str:
 
 def check_trust(server: x509.Certificate, address: str, folder: Path) -> None:
     """Accepts a certificate that is in the folder, or that an authority there issued for the server's host."""
+    url = urlsplit(address)
+    if _check_listed_or_issued(server, "server", url.netloc, folder):
+        return
+    host = _host_name(url.hostname or "")
+    if str(host.value).lower() not in {str(name.value).lower() for name in _names(server)}:
+        raise UserError(
+            f"The server's certificate was not issued for {host.value}. "
+            f"Use a host name that it lists, or put the certificate itself in {folder}."
+        )
+
+
+def check_client(client: x509.Certificate, address: str, folder: Path) -> None:
+    """Accepts a certificate that is in the folder, or that an authority there issued."""
+    _check_listed_or_issued(client, "client", address, folder)
+
+
+def _check_listed_or_issued(peer: x509.Certificate, role: str, address: str, folder: Path) -> bool:
+    """Returns whether the certificate itself is in the folder."""
     try:
         files = sorted(folder.iterdir())
     except OSError as error:
@@ -102,27 +120,19 @@ def check_trust(server: x509.Certificate, address: str, folder: Path) -> None:
         if file.suffix.lower() in _CERTIFICATE_SUFFIXES
         for certificate in read_certificates(file)
     ]
-    _check_dates(server, "The server's certificate")
+    _check_dates(peer, f"The {role}'s certificate")
     for file in files:
-        if file.suffix.lower() == ".crl" and _revokes(file, server):
-            raise UserError(f"The server's certificate is revoked by {file}. Give the server a new one.")
-    if server in trusted:
-        return
-    url = urlsplit(address)
-    if not any(_issued(authority, server) for authority in trusted):
-        raise UserError(_reject(server, folder / "rejected" / f"{quote(url.netloc, safe='')}.der"))
-    host = _host_name(url.hostname or "")
-    if str(host.value).lower() not in {str(name.value).lower() for name in _names(server)}:
-        raise UserError(
-            f"The server's certificate was not issued for {host.value}. "
-            f"Use a host name that it lists, or put the certificate itself in {folder}."
-        )
+        if file.suffix.lower() == ".crl" and _revokes(file, peer):
+            raise UserError(f"The {role}'s certificate is revoked by {file}. Give the {role} a new one.")
+    if peer not in trusted and not any(_issued(authority, peer) for authority in trusted):
+        raise UserError(_reject(peer, role, folder / "rejected" / f"{quote(address, safe='')}.der"))
+    return peer in trusted
 
 
-def _reject(server: x509.Certificate, copy: Path) -> str:
+def _reject(peer: x509.Certificate, role: str, copy: Path) -> str:
     """Keeps an unknown certificate for a person to look at, and says what to do with it."""
-    content = server.public_bytes(serialization.Encoding.DER)
-    remedy = "export it from the server"
+    content = peer.public_bytes(serialization.Encoding.DER)
+    remedy = f"export it from the {role}"
     # The folder may be read-only. A copy is not written again at each retry, to spare the box's flash.
     with suppress(OSError, UserError):
         copy.parent.mkdir(exist_ok=True)
@@ -130,33 +140,33 @@ def _reject(server: x509.Certificate, copy: Path) -> str:
             write_atomically(copy, content)
         remedy = f"move {copy}"
     return (
-        f"The server's certificate is not trusted. If the server shows the thumbprint {thumbprint(server)} "
+        f"The {role}'s certificate is not trusted. If the {role} shows the thumbprint {thumbprint(peer)} "
         f"too, {remedy} into {copy.parent.parent}."
     )
 
 
-def _issued(authority: x509.Certificate, server: x509.Certificate) -> bool:
+def _issued(authority: x509.Certificate, peer: x509.Certificate) -> bool:
     try:
-        server.verify_directly_issued_by(authority)
+        peer.verify_directly_issued_by(authority)
         constraints = authority.extensions.get_extension_for_class(x509.BasicConstraints).value
     except (ValueError, TypeError, InvalidSignature, x509.ExtensionNotFound):
         return False
     # Many servers mark their own certificate as an authority. Trusting one must not let it vouch for others.
     if not constraints.ca or application_uri(authority):
         return False
-    _check_dates(authority, "The certificate of the server's issuer")
+    _check_dates(authority, "The issuer's certificate")
     return True
 
 
-def _revokes(path: Path, server: x509.Certificate) -> bool:
+def _revokes(path: Path, peer: x509.Certificate) -> bool:
     content = _read(path)
     try:
         revoked = (x509.load_pem_x509_crl if _PEM_MARK in content else x509.load_der_x509_crl)(content)
     except ValueError:
         raise UserError(f"{path} is not a revocation list in PEM or DER. Replace or remove it.") from None
     return (
-        revoked.issuer == server.issuer
-        and revoked.get_revoked_certificate_by_serial_number(server.serial_number) is not None
+        revoked.issuer == peer.issuer
+        and revoked.get_revoked_certificate_by_serial_number(peer.serial_number) is not None
     )
 
 
