@@ -1,5 +1,6 @@
 """`koopline-edge run`."""
 
+import gc
 import os
 import sys
 
@@ -23,4 +24,8 @@ def run(site_file: SiteFile) -> None:
     site = read_site(site_file)
     start_logging(site.log)
     with lock_folder(site.state):
-        uvloop.run(Daemon(site).run())
+        daemon = Daemon(site)
+        # A batch makes thousands of short-lived objects and no cycles, so frequent collections would find nothing.
+        gc.freeze()
+        gc.set_threshold(50_000)
+        uvloop.run(daemon.run())
