@@ -77,9 +77,7 @@ def measure(work, folder, browser, rounds, flood, paced):
 
         def trial(name, player):
             cpu, seconds = player.play(paced, PER_SECOND)
-            results.setdefault(name, []).append(
-                (flood / player.play(flood)[0], cpu / seconds, player.megabytes)
-            )
+            results.setdefault(name, []).append((flood / player.play(flood)[0], cpu / seconds))
 
         for _ in range(rounds):
             trial("no web section", plain)
@@ -89,21 +87,24 @@ def measure(work, folder, browser, rounds, flood, paced):
             trial(f"{PAGES} pages open", served)
             for page in pages:
                 page.close()
-    return loads, {
-        name: [median(column) for column in zip(*rows, strict=True)] for name, rows in results.items()
-    }
+            # Twice a round, so that both daemons remember as many parts when their memory is compared.
+            trial("no web section", plain)
+        megabytes = plain.megabytes, served.megabytes
+    medians = {name: [median(column) for column in zip(*rows, strict=True)] for name, rows in results.items()}
+    return loads, medians, megabytes
 
 
-def report(name, loads, results):
+def report(name, loads, results, megabytes):
     print(f"\n{name}: charts drawn after {median(loads):.0f} ms, at worst {max(loads):.0f} (target: 1,000)")
-    print(f"{'':16}{'messages per CPU-second':>26}{f'share of a core at {PER_SECOND}/s':>26}{'memory':>10}")
-    for row, (rate, share, megabytes) in results.items():
-        print(f"{row:16}{rate:26,.0f}{share:26.1%}{megabytes:7.1f} MB")
+    print(f"{'':16}{'messages per CPU-second':>26}{f'share of a core at {PER_SECOND}/s':>26}")
+    for row, (rate, share) in results.items():
+        print(f"{row:16}{rate:26,.0f}{share:26.1%}")
     _, closed, opened = results.values()
     print(
         f"{PAGES} pages cost {1 - opened[0] / closed[0]:.1%} of the throughput (target: under 10%),", end=" "
     )
     print(f"and {opened[1] - closed[1]:.1%} of a core on a quiet line.")
+    print(f"Memory at the end: {megabytes[1]:.1f} MB, against {megabytes[0]:.1f} MB without a web section.")
 
 
 def main():
@@ -112,7 +113,7 @@ def main():
     parser.add_argument("--line", choices=["seals", "mcmp"], default="seals")
     parser.add_argument("--models", type=Path, help="a folder that keeps the trained model between runs")
     options = parser.parse_args()
-    rounds, flood, paced = (1, 18_000, 60) if options.quick else (5, 24_000, 120)
+    rounds, flood, paced = (1, 18_000, 60) if options.quick else (3, 24_000, 120)
     with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
         folder = Path(scratch)
         for name in ("on", "off"):

@@ -5,6 +5,7 @@ import { amount, capital, count, duration, withUnit } from "./format.js";
 
 const TAGS_SHOWN = 300;
 const TONES = { bad: "medium", "never seen": "medium", "source down": "high" };
+const OUTLETS = { opcua_server: "OPC UA server", sparkplug: "Sparkplug edge node" };
 
 let filter = "";
 
@@ -42,7 +43,7 @@ function drawTags(app) {
   );
 }
 
-function drawConnections({ broker, sources, store, inputs, model, provider }) {
+function drawConnections({ broker, sources, services, store, inputs, model, provider }) {
   const entry = (name, problem, ...details) => html("li",
     html("div.heading", html("strong", name), problem ? chip("Down", "high") : chip("Good")),
     [problem, ...details].filter(Boolean).map((text) => note(text)));
@@ -53,6 +54,8 @@ function drawConnections({ broker, sources, store, inputs, model, provider }) {
       Object.values(sources).map((source) => entry(source.source, !source.up && (source.problem ?? "Not connected"),
         `${count(source.values)} values, ${count(source.gaps)} gaps`,
         ...Object.entries(source.tag_problems).map(([tag, problem]) => `${tag}: ${problem}`))),
+      Object.entries(services).filter(([name]) => name in OUTLETS)
+        .map(([name, service]) => entry(OUTLETS[name], service.problem, service.url)),
       entry("State folder", store.failure, `${count(store.unsent_bytes)} bytes wait for the broker`)),
   );
 }
