@@ -5,8 +5,10 @@ import pytest
 
 from koopline_edge.config.mqtt import Mqtt
 from koopline_edge.config.sources import SparkplugSource
+from koopline_edge.connectors.sparkplug.reader import SparkplugReader
 from koopline_edge.discovery.probe import probe
 from koopline_edge.errors import UserError
+from koopline_edge.events import SourceState
 from koopline_edge.times import now
 from koopline_trainer.simulator import demo_line
 from tests.sparkplug.peers import by_name, metric
@@ -212,3 +214,25 @@ def test_a_probe_names_the_nearest_metric_and_says_when_no_node_answers(mosquitt
     assert "Air/Temperature" in finding.text
     with pytest.raises(UserError, match="Check the group and the node"):
         findings("plant/other", 0.5)
+
+
+def test_a_source_is_down_while_its_connection_is_cut_and_then_asks_for_a_rebirth(
+    mosquitto, peer, monkeypatch
+):
+    async def follow(relay):
+        source, events = SparkplugSource(**SOURCE), asyncio.Queue()
+        reader = SparkplugReader([source], demo_line().line, Mqtt(port=relay.port), events.put_nowait)
+        running, states = asyncio.create_task(reader.run()), []
+        while len(states) < 4:
+            event = await asyncio.wait_for(events.get(), 30)
+            if isinstance(event, SourceState) and event.source == source.name:
+                states.append(event.up)
+                if len(states) == 2:
+                    relay.cut()
+        running.cancel()
+        return states
+
+    monkeypatch.setattr("koopline_edge.connectors.sparkplug.follower.FIRST_REBIRTH_PAUSE", 0.5)
+    Gateway(peer)
+    with Relay(mosquitto.port) as relay:
+        assert asyncio.run(follow(relay)) == [False, True, False, True]

@@ -207,7 +207,7 @@ class Follower:
             logger.warning("The birth of %s has no metric for %s.", member.name, missing[0].name)
 
     def _go_down(self, member: Member, problem: str) -> None:
-        if member.announced and problem != member.problem:
+        if member.is_up:
             logger.warning("Sparkplug source %s: %s", member.name, problem)
         if member.is_up or not member.announced:
             self._announce(member.name, False, member.metrics.taps)
