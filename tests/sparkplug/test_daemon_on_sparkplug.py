@@ -92,6 +92,7 @@ def test_a_node_is_born_reports_is_reborn_and_dies(
         assert node_status(daemon, lambda status: status["online"])["malformed"] == 1
         assert daemon.stop() == 0
         peer.nth("NDEATH", 2 if version == "5" else 1)
+    assert "offline" not in daemon.log
     *births, last = sessions(peer)
     assert (set(births), last) == ({("NBIRTH", 0)}, ("NDEATH", 0))
     assert len(births) < 10

@@ -129,15 +129,12 @@ class EdgeNode:
             async with subscribed(connection, topics, will):
                 self._connection = connection
                 self._problem = self._wait_for_host() if self._host else "A birth is due."
-                while connection.is_open:
-                    await self._round(connection)
-                if not self._host_left:
-                    raise BrokerError(
-                        "the connection was lost. If this repeats, see that no other client has its id"
-                    )
-        except BrokerError:
-            if not self._host_left:
-                raise
+                with suppress(BrokerError):
+                    while connection.is_open:
+                        await self._round(connection)
+            # After a goodbye there is none.
+            if self._connection:
+                raise BrokerError("the connection was lost. If this repeats, see that no other client has its id")
         finally:
             self._go_offline()
 
