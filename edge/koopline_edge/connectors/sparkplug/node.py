@@ -134,7 +134,9 @@ class EdgeNode:
                         await self._round(connection)
             # After a goodbye there is none.
             if self._connection:
-                raise BrokerError("the connection was lost. If this repeats, see that no other client has its id")
+                raise BrokerError(
+                    "the connection was lost. If this repeats, see that no other client has its id"
+                )
         finally:
             self._go_offline()
 
