@@ -8,6 +8,7 @@ from msgspec import Struct
 
 _KEPT = 12
 _STEADY_RUN = 8
+_CONVINCING_RUN = 3
 # Values this many typical part-to-part changes apart are different settings.
 _APART = 5
 
@@ -17,6 +18,8 @@ class Dial(Struct):
     setpoint: float = nan
     # How far off the setting may be as read.
     blur: float = 0.0
+    # Other settings that the values would also fit. A move must be within a step of these too.
+    rivals: list[float] = []
     # When the setting last changed, by the source's clock, and whether the value has come to rest since.
     changed: int = 0
     steady: bool = False
@@ -47,9 +50,14 @@ class Dial(Struct):
             self.setpoint = self.measured = (
                 likeliest if abs(likeliest - self.measured) <= near else self.measured
             )
+            # A value or two may be a blip, and a small move may be lost in the jitter.
+            unsure = run < _CONVINCING_RUN and not arrived
+            self.rivals = [*self.rivals, before][-_CONVINCING_RUN:] if unsure and not isnan(before) else []
+            if abs(self.advised - self.setpoint) <= 2 * tolerance:
+                self.rivals.append(self.advised)
             if abs(self.setpoint - before) > tolerance:
                 self.changed = times[-min(run, len(times))]
         else:
-            self.setpoint = tags[-1]
+            self.setpoint, self.rivals = tags[-1], []
             if self.setpoint != before and not isnan(before):
                 self.changed = times[tags.index(self.setpoint)]

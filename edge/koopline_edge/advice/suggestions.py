@@ -67,7 +67,9 @@ class Suggestions:
         measured = np.where(np.isnan(measured), self._evidence.mean, measured)
         known = ~np.isnan(setpoints)
         setpoints = np.where(known, setpoints, measured)
-        low, high = self._controls.bounds(setpoints)
+        possible = [[at, *dial.rivals] for at, dial in zip(setpoints.tolist(), self.dials, strict=True)]
+        low, _ = self._controls.bounds(np.array([max(each) for each in possible]))
+        _, high = self._controls.bounds(np.array([min(each) for each in possible]))
         return Position(setpoints, measured, low, high, known & ~self._controls.locked)
 
     def send(self, moment: Moment, sent: Sent, mean: Floats, variance: Floats, lifetime: float) -> Suggestion:
