@@ -1,6 +1,6 @@
 """A line controller that follows Koopline's setpoints safely. It prints where yours would write to the machine.
 
-Run it beside `koopline demo`, with the port of the demo's broker: python examples/controller.py PORT
+It serves the demo line's curing stage, on a broker on this machine: python examples/controller.py PORT
 """
 
 import json

@@ -12,11 +12,12 @@ from tests.support.seals import STAGES, send_all
 from tests.support.waiting import wait_until
 
 # Suggestions lapse within seconds.
-BRIEF_ADVICE = {"part": False, "every": 1, "expires": "2s"}
+BRIEF_ADVICE = {"part": False, "every": 1, "expires": "3s"}
 
 
 @dataclass
 class Plant:
+    broker: Mosquitto
     daemon: DaemonProcess
     client: Client
     simulation: Simulation
@@ -31,10 +32,10 @@ class Plant:
         self.made += count
         return self.client.wait_for("estimate/", before + count * len(STAGES))[before:]
 
-    def make_until(self, prefix):
+    def make_until(self, prefix, at_once=5):
         """Returns the next message on a topic."""
         before = self.client.count(prefix)
-        wait_until(lambda: self.make(5) and self.client.count(prefix) > before, 60, prefix)
+        wait_until(lambda: self.make(at_once) and self.client.count(prefix) > before, 60, prefix)
         return self.client.payloads(prefix)[before]
 
 
@@ -50,4 +51,4 @@ def running_plant(folder, model, *, prefix="koopline", **site):
         client.paho.subscribe(client.root + "#", 1)
         with DaemonProcess(folder / "box", model, broker.port, mqtt={"prefix": prefix}, **site) as daemon:
             client.wait_for("status")
-            yield Plant(daemon, client, simulation)
+            yield Plant(broker, daemon, client, simulation)

@@ -78,7 +78,7 @@ def test_advice_is_valid_until_it_expires_and_is_never_retained(plant):
     for name, move in suggestion["setpoints"].items():
         assert (held[f"controls/{name}/move"], float(held[f"controls/{name}/to"])) == ("1", move["to"])
 
-    with Client(plant.client.paho.port, "seals", topics=[]) as newcomer:
+    with Client(plant.broker.port, "seals", topics=[]) as newcomer:
         retained = []
         newcomer.paho.on_message = lambda client, data, message: retained.append(message.retain)
         newcomer.paho.subscribe(f"{PREFIX}/seals/flat/#")
@@ -86,20 +86,21 @@ def test_advice_is_valid_until_it_expires_and_is_never_retained(plant):
     wait_until(lambda: latest(plant.client, f"{group}/valid") == b"0")
 
 
-def test_live_messages_conform_to_their_schemas(plant):
-    for topic in ("setpoint/", "alarm", "outcome"):
-        if not plant.client.count(topic):
-            plant.make_until(topic)
-    plant.client.send("reply", {"id": plant.client.payloads("setpoint/")[0]["id"], "applied": False})
-    plant.client.wait_for("reply")
+def test_live_messages_conform_to_their_schemas(tmp_path, seals_model):
+    with running_plant(tmp_path, seals_model) as plant:
+        for topic in ("setpoint/", "alarm", "outcome"):
+            if not plant.client.count(topic):
+                plant.make_until(topic, 25)
+        plant.client.send("reply", {"id": plant.client.payloads("setpoint/")[0]["id"], "applied": False})
+        plant.client.wait_for("reply")
     validators = {
         name: Draft7Validator(json.loads((FOLDER / f"{name}.json").read_text())) for name in CHANNELS
     }
     seen = set()
     for topic, payload, _ in list(plant.client.received):
-        if (name := topic.partition("/")[0]) != "flat":
-            validators[name].validate(json.loads(payload))
-            seen.add(name)
+        name = topic.partition("/")[0]
+        validators[name].validate(json.loads(payload))
+        seen.add(name)
     assert seen == set(CHANNELS)
     assert validators["status"].is_valid({"state": "offline"})
     assert not validators["estimate"].is_valid(plant.client.payloads("estimate/")[0] | {"status": "fine"})
@@ -116,10 +117,19 @@ def test_the_schemas_are_current_and_the_asyncapi_file_names_each():
         )
 
 
-def test_a_clean_stop_withdraws_advice_that_has_time_left(tmp_path, seals_model):
+def test_nothing_is_queued_for_a_silent_broker_and_a_clean_stop_withdraws_advice(tmp_path, seals_model):
     with running_plant(tmp_path, seals_model, flat=True, advice={"part": False}) as plant:
         valid = f"setpoint/{plant.make_until('setpoint/')['stage']}/line/valid"
         wait_until(lambda: latest(plant.client, valid) == b"1")
+
+        plant.broker.process.send_signal(signal.SIGSTOP)
+        try:
+            plant.daemon.wait_for_status(lambda status: status["services"]["flat"]["dropped"])
+        finally:
+            before = plant.client.count(f"flat/{valid}")
+            plant.broker.process.send_signal(signal.SIGCONT)
+        assert plant.client.wait_for(f"flat/{valid}", before + 1)[-1] == 1
+
         assert plant.daemon.stop(signal.SIGTERM) == 0
         wait_until(lambda: latest(plant.client, valid) == b"0", 5)
 

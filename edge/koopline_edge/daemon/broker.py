@@ -78,9 +78,10 @@ class BrokerLink:
             finally:
                 self._connection = self._publisher = None
                 connection.abort()
-            logger.warning(
-                "The broker at %s:%d: %s. Results are queued.", *self._settings.address, self.problem
-            )
+            if self._listening:
+                logger.warning(
+                    "The broker at %s:%d: %s. Results are queued.", *self._settings.address, self.problem
+                )
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LAST_RETRY_SECONDS)
 
