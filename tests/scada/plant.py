@@ -32,10 +32,10 @@ class Plant:
         self.made += count
         return self.client.wait_for("estimate/", before + count * len(STAGES))[before:]
 
-    def make_until(self, prefix, at_once=5):
+    def make_until(self, prefix):
         """Returns the next message on a topic."""
         before = self.client.count(prefix)
-        wait_until(lambda: self.make(at_once) and self.client.count(prefix) > before, 60, prefix)
+        wait_until(lambda: self.make(5) and self.client.count(prefix) > before, 60, prefix)
         return self.client.payloads(prefix)[before]
 
 

@@ -88,9 +88,8 @@ def test_advice_is_valid_until_it_expires_and_is_never_retained(plant):
 
 def test_live_messages_conform_to_their_schemas(tmp_path, seals_model):
     with running_plant(tmp_path, seals_model) as plant:
-        for topic in ("setpoint/", "alarm", "outcome"):
-            if not plant.client.count(topic):
-                plant.make_until(topic, 25)
+        rare, received = {"alarm", "outcome"}, plant.client.received
+        wait_until(lambda: plant.make(25) and rare <= {topic for topic, _, _ in list(received)}, 120)
         plant.client.send("reply", {"id": plant.client.payloads("setpoint/")[0]["id"], "applied": False})
         plant.client.wait_for("reply")
     validators = {
