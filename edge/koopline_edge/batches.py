@@ -48,6 +48,12 @@ class Readings(Struct, frozen=True):
     replaces: Floats
 
 
+# The reasons for giving a part up that are no fault of tracking.
+SCRAPPED = "scrapped"
+HISTORY_ENDED = "the history ended"
+RESYNCED = "its queue was brought back in step"
+
+
 class GivenUp(Struct, frozen=True):
     """A part that will never leave a stage. There is one of these for each stage that it had yet to leave."""
 

@@ -10,7 +10,8 @@ class Latches:
     """Arrays are replaced and never changed in place, so a snapshot stays as it was taken."""
 
     def __init__(self, count: int, on_delay: int | Ints, off_delay: int | Ints, deadband: float) -> None:
-        self._on_delay, self._off_delay, self._clear_below = on_delay, off_delay, 1 - deadband
+        self._delays = np.array([np.broadcast_to(delay, count) for delay in (on_delay, off_delay)])
+        self._clear_below = 1 - deadband
         self.on: Bools = np.zeros(count, bool)
         self._beyond: Ints = np.zeros(count, int)
         self._inside: Ints = np.zeros(count, int)
@@ -19,15 +20,17 @@ class Latches:
 
     def update(self, scores: Floats) -> list[tuple[int, int, bool]]:
         """The row, column and new state of each change. A NaN score counts towards neither delay."""
-        beyond = counts(scores > 1, scores <= 1, self._beyond)
-        inside = counts(scores < self._clear_below, scores >= self._clear_below, self._inside)
-        self._beyond, self._inside = beyond[-1], inside[-1]
-        sets, clears = beyond >= self._on_delay, inside >= self._off_delay
-        on = counts(sets, clears, self.on.astype(int)) > 0
-        rows, columns = np.nonzero(on != previous(on, self.on))
-        self.on = on[-1]
+        # Few conditions are ever near their limit at once, and the others have nothing to count.
+        live = np.flatnonzero((scores > 1).any(axis=0) | self.on | (self._beyond > 0))
+        scores, was_on, (on_delay, off_delay) = scores[:, live], self.on[live], self._delays[:, live]
+        beyond = counts(scores > 1, scores <= 1, self._beyond[live])
+        inside = counts(scores < self._clear_below, scores >= self._clear_below, self._inside[live])
+        on = counts(beyond >= on_delay, inside >= off_delay, was_on.astype(int)) > 0
+        rows, columns = np.nonzero(on != previous(on, was_on))
+        self.on, self._beyond, self._inside = self.on.copy(), self._beyond.copy(), self._inside.copy()
+        self.on[live], self._beyond[live], self._inside[live] = on[-1], beyond[-1], inside[-1]
         self._note_busy()
-        return list(zip(rows.tolist(), columns.tolist(), on[rows, columns].tolist(), strict=True))
+        return list(zip(rows.tolist(), live[columns].tolist(), on[rows, columns].tolist(), strict=True))
 
     def release(self, which: Bools) -> list[int]:
         """Forgets some conditions at once. Returns those that were on."""

@@ -16,13 +16,17 @@ def smooth(values: Floats, last: Floats, weight: Floats) -> Floats:
     """Exponentially weighted averages. `weight` may differ by cell, and 0 leaves an average as it was."""
     if len(values) == 1:
         return last + weight * (values - last)
-    weights = np.broadcast_to(weight, values.shape)
     smoothed = np.empty(values.shape)
     for start in range(0, len(values), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        decay = np.cumprod(1 - weights[block], axis=0)
-        smoothed[block] = decay * (last + np.cumsum(weights[block] / decay * values[block], axis=0))
-        last = smoothed[block][-1]
+        block, rows = smoothed[start : start + _BLOCK], slice(start, start + _BLOCK)
+        if start == 0 or weight.ndim > 1:
+            weights = np.broadcast_to(weight, values.shape)[rows]
+            decay = np.cumprod(1 - weights, axis=0)
+            gain = weights / decay
+        np.cumsum(gain[: len(block)] * values[rows], axis=0, out=block)
+        block += last
+        block *= decay[: len(block)]
+        last = block[-1]
     return smoothed
 
 

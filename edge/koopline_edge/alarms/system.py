@@ -6,7 +6,7 @@ from koopline_edge.alarms.conditions import Condition, Crossing
 from koopline_edge.alarms.latches import Latches
 from koopline_edge.alarms.smoothing import smooth
 from koopline_edge.arrays import Bools, Floats, Plain
-from koopline_edge.batches import Compared, Exits, GivenUp, Readings
+from koopline_edge.batches import HISTORY_ENDED, RESYNCED, SCRAPPED, Compared, Exits, GivenUp, Readings
 from koopline_edge.config.alarms import AlarmSettings
 from koopline_edge.config.line import Line
 from koopline_edge.times import micros
@@ -17,7 +17,7 @@ _WEIGHT = 0.05
 # Gauge feedback gets this many more readings in which to catch up.
 _ACCURACY_DELAY = 10
 # Parts given up for these reasons were not lost.
-_ACCOUNTED_FOR = ("scrapped", "the history ended", "its queue was brought back in step")
+_ACCOUNTED_FOR = (SCRAPPED, HISTORY_ENDED, RESYNCED)
 
 
 class Patience:

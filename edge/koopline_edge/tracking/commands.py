@@ -6,6 +6,7 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from koopline_edge.batches import RESYNCED, SCRAPPED
 from koopline_edge.config.line import Line
 from koopline_edge.errors import UserError
 from koopline_edge.events import Command
@@ -28,7 +29,7 @@ class _Resync(Struct, forbid_unknown_fields=True):
 def plan_scrap(command: Command, ledger: Ledger) -> Callable[[], None]:
     """Checks the command, and returns what carries it out."""
     serial = _in_flight(_arguments(command, _Scrap).part, ledger)
-    return lambda: ledger.close(serial, command.arrival, "scrapped")
+    return lambda: ledger.close(serial, command.arrival, SCRAPPED)
 
 
 def plan_resync(command: Command, line: Line, ledger: Ledger, tags: TagTracking | None) -> Callable[[], None]:
@@ -57,7 +58,7 @@ def plan_resync(command: Command, line: Line, ledger: Ledger, tags: TagTracking 
             surplus = len(serials) - wanted.waiting
         queue.unseen = max(0, -surplus)
         for serial in serials[: max(0, surplus)]:
-            ledger.close(serial, command.arrival, "its queue was brought back in step")
+            ledger.close(serial, command.arrival, RESYNCED)
 
     return resync
 

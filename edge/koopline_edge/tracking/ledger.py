@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from koopline_edge.arrays import Floats, Plain
+from koopline_edge.batches import HISTORY_ENDED
 from koopline_edge.config.line import Line
 from koopline_edge.tracking.deadlines import Deadlines
 from koopline_edge.tracking.gauges import Gauges
@@ -150,7 +151,7 @@ class Ledger:
 
     def finish(self, arrival: int) -> None:
         for serial in range(self.oldest_in_flight, self.register.count):
-            self.close(serial, arrival, "the history ended")
+            self.close(serial, arrival, HISTORY_ENDED)
 
     def set_running(self, running: bool, arrival: int) -> None:
         """Nobody is given up while the line is stopped, and the stop counts against nobody."""

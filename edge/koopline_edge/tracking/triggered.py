@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct, convert, to_builtins
 
 from koopline_edge.arrays import Plain
+from koopline_edge.batches import SCRAPPED
 from koopline_edge.config.track import Machine, ParallelMachine, Track
 from koopline_edge.times import SECOND, micros
 from koopline_edge.tracking.counter import PartCounter
@@ -199,4 +200,4 @@ class Triggered(Station):
         if self._state.inside:
             self._leave(time, time, sampled)
         if self._state.last_serial is not None:
-            self.floor.ledger.close(self._state.last_serial, self.floor.arrival, "scrapped")
+            self.floor.ledger.close(self._state.last_serial, self.floor.arrival, SCRAPPED)
