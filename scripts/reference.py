@@ -14,10 +14,10 @@ INTRODUCTION = """# Configuration
 
 <!-- Written by scripts/reference.py from the models in edge/koopline_edge/config. -->
 
-The **line file** says what the line is, and is frozen in the model. The **site file** says where it runs, and can change
-without retraining. Unknown keys are refused. Paths are relative to the file. A duration is seconds, or text such as `500ms`,
-`45s`, `10min`, `2h` or `7d`. Editors can check both files against [line.json](schemas/line.json) and
-[site.json](schemas/site.json).
+The **line file** says what the line is, and is frozen in the model. The **site file** says where it runs, and can
+change without retraining. Unknown keys are refused. Paths are relative to the file. A duration is seconds, or text
+such as `500ms`, `45s`, `10min`, `2h` or `7d`. Editors can check both files against [line.json](schemas/line.json)
+and [site.json](schemas/site.json).
 """
 
 

@@ -177,7 +177,8 @@ def history(folder):
         path.write_bytes(data)
         list(read_history(line, [path], need_quality=False).events())
 
-    wide = b"time,serial,Recipe,Force,Heat,Air,Width\n2027-01-02 10:00:00,A,r,1.5,2,3,2\n2027-01-02 10:00:01,B,r,Bad,2,3,\n"
+    wide = b"time,serial,Recipe,Force,Heat,Air,Width\n"
+    wide += b"2027-01-02 10:00:00,A,r,1.5,2,3,2\n2027-01-02 10:00:01,B,r,Bad,2,3,\n"
     long = b"tag;time;value\n" + b"".join(b"%s;13.01.2027 10:00;1,5\n" % tag.encode() for tag in line.tags)
     return _refusing(parse), [wide, long, b"Report\n\n" + wide.replace(b",", b"\t")]
 

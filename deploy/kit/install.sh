@@ -61,18 +61,21 @@ activate() {
 }
 
 switch_to() {
-    local release=$1 before units
+    local release=$1 before earlier units
     before=$(readlink "$home/current" || true)
     if [ "$before" = "$release" ]; then
         activate "$release"
         return
     fi
     mapfile -t units < <(running_lines)
+    earlier=$(readlink "$home/previous" || true)
+    # First, so that there is a way back even if the power goes while the lines restart.
+    [ -z "$before" ] || point previous "$before"
     if ! activate "$release" "${units[@]}"; then
+        if [ -n "$earlier" ]; then point previous "$earlier"; else rm -f "$home/previous"; fi
         [ -n "$before" ] && activate "$before" "${units[@]}"
         fail "A line did not start on that release, so the one before is back. See: journalctl -u 'koopline@*'"
     fi
-    [ -z "$before" ] || point previous "$before"
 }
 
 remove_old_releases() {

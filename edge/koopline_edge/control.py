@@ -15,6 +15,9 @@ from koopline_edge.arrays import Plain
 from koopline_edge.config.site import read_site
 from koopline_edge.errors import UserError
 
+# A new model first runs every part in flight, which on a very long line takes minutes.
+WARM_UP_SECONDS = 1800
+
 _SOCKET_NAME = "control.sock"
 _LONGEST_PATH = 100
 

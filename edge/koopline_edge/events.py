@@ -66,7 +66,7 @@ class Tick(Struct, frozen=True):
 
 
 class Restart(Struct, frozen=True):
-    """The daemon is back. Nothing could arrive since the event before, so that gap counts against no deadline."""
+    """The daemon or its broker was away since the event before, so that gap counts against no deadline."""
 
     arrival: int
 

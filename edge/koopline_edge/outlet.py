@@ -14,7 +14,7 @@ class Message(Struct, frozen=True):
     topic: str
     payload: bytes
     retain: bool = False
-    # The time on the box's clock after which it must not be sent.
+    # The arrival time after which it must not be sent.
     expires: int | None = None
 
 
@@ -31,6 +31,8 @@ class Outlet:
     def __init__(self, run: str, *, inline_jobs: bool) -> None:
         # Starts every id, so that ids from different state folders differ.
         self.run = run
+        # How far arrivals run ahead of the box's clock, after that was set back.
+        self.clock_ahead = 0
         self._inline_jobs = inline_jobs
         self._messages: list[Message] = []
         self._jobs: list[Job] = []

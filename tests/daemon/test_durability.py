@@ -1,4 +1,5 @@
 import signal
+import time
 
 import pytest
 
@@ -112,3 +113,28 @@ def test_kills_restarts_and_cuts_lose_no_part_and_change_no_estimate(tmp_path, s
     outcome = run_chaos(tmp_path, seals_model, parts=1500, disruptions=8, seed=0)
     assert (outcome.missing, outcome.conflicting, outcome.expired_setpoints) == (0, 0, 0)
     assert outcome.estimates == 4500
+
+
+def test_a_broker_outage_counts_against_no_part_s_deadline(mosquitto, plant, new_daemon):
+    (topic, payload), *_ = stage_messages(1)
+    (first, value), *others = payload["values"].items()
+    with Relay(mosquitto.port) as relay:
+        daemon = new_daemon(relay.port).start()
+        plant.send(topic, {**payload, "values": {first: value}})
+        daemon.wait_for_status(lambda status: status["tracking"]["in_flight"] == 1)
+        relay.refuse = True
+        relay.cut()
+        plant.send(topic, {**payload, "values": dict(others)})
+        # Longer than a part waits for its signals.
+        time.sleep(6)
+        relay.refuse = False
+        assert [estimate["status"] for estimate in plant.wait_for("estimate/")] == ["ok"]
+
+
+@pytest.mark.parametrize("version", ["5", "3.1.1"])
+def test_a_huge_message_is_refused_once_and_the_next_is_served(mosquitto, plant, new_daemon, version):
+    daemon = new_daemon(mosquitto.port, mqtt={"version": version}).start()
+    send_all(plant, [("in/mixing", "x" * 17_000_000), *stage_messages(1)])
+    estimates_of(plant, 3)
+    status = daemon.ask("status")
+    assert (status["inputs"]["malformed"], status["broker"]["connections"]) == (1, 1)

@@ -111,7 +111,10 @@ def test_a_bad_model_or_one_with_other_tracking_changes_nothing(tmp_path, mosqui
         replace(bundle, line=Line.model_validate(content), stored_manifest=None), tmp_path / "max.koop"
     )
     (tmp_path / "cut.koop").write_bytes(other_model.read_bytes()[:-100])
+    hollow = replace(bundle, sections={**bundle.sections, "alarms": {}}, stored_manifest=None)
+    write_bundle(hollow, tmp_path / "hollow.koop")
     for arguments, expected in (
+        (["install", tmp_path / "hollow.koop"], "cannot run"),
         (["install", tmp_path / "max.koop"], "differs from the running one in the settings of Humidity"),
         (["install", tmp_path / "cut.koop"], "damaged"),
         (["rollback"], "no earlier model"),

@@ -1,4 +1,5 @@
 import json
+import sqlite3
 
 import numpy as np
 import pytest
@@ -7,11 +8,13 @@ from koopline_edge.config.site import Site
 from koopline_edge.daemon import intake as intakes
 from koopline_edge.daemon.intake import ArrivalClock, Intake
 from koopline_edge.daemon.pipeline import Pipeline
-from koopline_edge.events import PartValues, Samples
+from koopline_edge.events import Command, JobResult, PartValues, Samples
+from koopline_edge.store import store as stores
 from koopline_edge.store.journal import decode_events
+from koopline_edge.store.log import Log
 from koopline_edge.store.models import ModelShelf
 from koopline_edge.store.records import read_log
-from koopline_edge.times import SECOND, now
+from koopline_edge.times import SECOND, now, parse_time
 from tests.support.seals import stage_messages
 
 
@@ -67,18 +70,81 @@ def test_a_full_spool_sheds_and_counts_and_still_brings_each_tag_up_to_date(star
     assert caught_up.value.tolist() == [61]
 
 
+def test_a_backlog_of_small_batches_drains_while_more_keep_coming(start):
+    pipeline, intake = start()
+    small = [batch for message in stage_messages(110) for batch in batches(intake, [message])]
+    scored = len(estimates(pipeline.step(small[:320], now())[0]))
+    for batch in small[320:]:
+        scored += len(estimates(pipeline.step([batch], now())[0]))
+    assert (scored, pipeline.has_work) == (330, False)
+
+
+def impossible_row():
+    """No decoder would make a row for a stage that does not exist."""
+    stamp = np.array([now()])
+    return PartValues(stamp, stamp, np.array([9]), ["X"], {9: np.zeros((1, 1))})
+
+
 def test_a_batch_that_breaks_the_engine_is_kept_aside_and_the_line_goes_on(start, tmp_path):
     pipeline, intake = start()
     messages = stage_messages(3)
     pipeline.step(batches(intake, messages[:4]), now())
-    # No decoder would make a row for a stage that does not exist.
-    stamp = np.array([now()])
-    pipeline.step([[PartValues(stamp, stamp, np.array([9]), ["X"], {9: np.zeros((1, 1))})]], now())
+    scrap = Command(now(), "scrap", {"part": "X"}, "operator")
+    ((command, refusal),) = pipeline.step([[impossible_row(), scrap]], now())[0].commands
+    assert command == scrap and "Give it again" in refusal
     after = estimates(pipeline.step(batches(intake, messages[4:]), now())[0])
     assert [estimate["status"] for estimate in after] == ["ok"] * 5
-    ((_, entry),) = read_log(tmp_path, "audit")
-    assert (pipeline.failed_batches, decode_events(entry["arguments"]["events"])[0].part) == (1, ["X"])
+    (kept,) = tmp_path.glob("failed-batch-*")
+    assert (pipeline.failed_batches, decode_events(kept.read_bytes())[0].part) == (1, ["X"])
+    assert [entry["refused"] for _, entry in read_log(tmp_path, "audit")] == [refusal]
     assert start()[0].engine.status()["estimates"] == pipeline.engine.status()["estimates"]
+
+
+def test_an_engine_that_fails_on_batch_after_batch_stops_the_daemon(start):
+    pipeline, _ = start()
+    for _ in range(3):
+        pipeline.step([[impossible_row()]], now())
+    with pytest.raises(LookupError):
+        pipeline.step([[impossible_row()]], now())
+
+
+def test_inputs_that_the_disk_does_not_give_back_at_first_are_waited_for(start, monkeypatch):
+    pipeline, intake = start()
+    pipeline.step(batches(intake, stage_messages(500)), now())
+    pipeline, _ = start()
+    with monkeypatch.context() as patch:
+        patch.setattr(Log, "on_disk", failing_read)
+        assert not estimates(pipeline.step([], now())[0]) and not pipeline.has_work
+    assert len(estimates(pipeline.step([], now())[0])) == 500
+
+
+def test_inputs_that_stay_unreadable_are_counted_and_newer_ones_go_ahead(start, monkeypatch):
+    pipeline, intake = start()
+    messages = stage_messages(501)
+    pipeline.step(batches(intake, messages[:1500]), now())
+    pipeline, _ = start()
+    spooled = pipeline.store.status()["spooled_bytes"]
+    monkeypatch.setattr(Log, "on_disk", failing_read)
+    monkeypatch.setattr(stores, "_UNREADABLE_SECONDS", 0)
+    assert len(estimates(pipeline.step(batches(intake, messages[1500:]), now())[0])) == 3
+    assert pipeline.store.status()["unreadable_bytes"] == spooled
+
+
+def failing_read(*arguments):
+    raise sqlite3.OperationalError("disk I/O error")
+
+
+def test_a_setpoint_expires_by_the_box_s_clock_when_arrivals_run_ahead_of_it(start):
+    pipeline, intake = start(advice={"expires": 60})
+    intake.clock.last = now() + 3600 * SECOND
+    sent = []
+    for message in stage_messages(400):
+        output, _ = pipeline.step(batches(intake, [message]), intake.clock.read())
+        for job in output.jobs:
+            intake.add(JobResult(0, job.owner, job.key, job.work()))
+        if sent := [each for each in output.messages if each.topic.startswith("setpoint/")]:
+            break
+    assert 0 < parse_time(json.loads(sent[0].payload)["expires"]) - now() < 1800 * SECOND
 
 
 def test_arrivals_never_go_back_when_the_clock_is_set_back(monkeypatch):

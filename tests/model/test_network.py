@@ -93,7 +93,7 @@ def test_graphs_that_differ_from_pytorch_are_refused(parts, monkeypatch):
     monkeypatch.setattr(
         training, "export_graphs", lambda blend: export_graphs(replace(blend, weights=0.9 * blend.weights))
     )
-    with pytest.raises(UserError, match="disagrees with PyTorch .its estimates of width"):
+    with pytest.raises(UserError, match=r"disagrees with PyTorch .its estimates of width"):
         fit_model(parts, effort=0.02)
 
 

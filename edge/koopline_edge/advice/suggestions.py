@@ -85,8 +85,8 @@ class Suggestions:
         name = self._line.stages[sent.stage].name
         suggestion = Suggestion(
             sent.id,
-            format_time(moment.arrival),
-            format_time(expires),
+            format_time(moment.arrival - self._outlet.clock_ahead),
+            format_time(expires - self._outlet.clock_ahead),
             name,
             sent.part,
             {

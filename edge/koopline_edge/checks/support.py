@@ -3,6 +3,7 @@
 import json
 import platform
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 
 from koopline_edge.checks.box import installed_packages
@@ -14,7 +15,7 @@ from koopline_edge.store.models import ModelShelf
 
 
 def write_support_archive(path: Path, site_file: Path, report: str) -> None:
-    contents = {
+    contents: dict[str, Callable[[], str]] = {
         "check.txt": lambda: report,
         "box.json": lambda: json.dumps(
             {"system": platform.platform(), "packages": installed_packages()}, indent=1

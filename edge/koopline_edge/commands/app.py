@@ -25,4 +25,6 @@ def run_program(summary: str, commands: Sequence[Callable[..., None]]) -> None:
         sys.exit(f"Error: {error}")
     except ModuleNotFoundError as missing:
         extras = "cpu,train" if sys.modules.get("koopline_trainer") else "cpu"
-        sys.exit(f"Error: this command needs {missing.name}. Install Koopline with its extras: koopline[{extras}]")
+        sys.exit(
+            f"Error: this command needs {missing.name}. Install Koopline with its extras: koopline[{extras}]"
+        )

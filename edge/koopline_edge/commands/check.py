@@ -49,6 +49,7 @@ def _findings(site_file: Path, seconds: float) -> Iterator["Finding"]:
     from koopline_edge.discovery.probe import Finding
     from koopline_edge.estimation.model import Model
     from koopline_edge.store.models import ModelShelf
+    from koopline_edge.vetting import vetted_line
 
     yield from box.check_software(box.installed_packages())
     subject = "site file"
@@ -60,7 +61,7 @@ def _findings(site_file: Path, seconds: float) -> Iterator["Finding"]:
         subject = "model"
         # Building TensorRT's engines is left to the daemon, so this tries CUDA, which they rest on.
         model = Model(ModelShelf(site).current(), "cuda" if site.device == "tensorrt" else site.device)
-        line = site.fit(model.line)
+        line = vetted_line(model, site)
     except UserError as error:
         yield from (Finding(subject, False, text) for text in str(error).splitlines())
         return

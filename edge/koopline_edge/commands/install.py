@@ -8,9 +8,6 @@ import typer
 from koopline_edge.commands.options import SiteFile
 from koopline_edge.errors import UserError
 
-# A new model first runs every part in flight, which on a very long line takes minutes.
-_WARM_UP_SECONDS = 1800
-
 
 def install(
     site_file: SiteFile,
@@ -25,11 +22,12 @@ def install(
     from koopline_edge.estimation.model import Model
     from koopline_edge.store.database import lock_folder
     from koopline_edge.store.models import Installed, ModelShelf, require_same_tracking
+    from koopline_edge.vetting import vetted_line
 
     site = read_site(site_file)
     shelf = ModelShelf(site)
-    bundle = Model(read_bundle(model, site.signed_by), "cpu").bundle
-    site.fit(bundle.line)
+    bundle = read_bundle(model, site.signed_by)
+    vetted_line(Model(bundle, "cpu"), site)
     if installed := shelf.installed():
         require_same_tracking(shelf.read(installed.current, to_serve=False).line, bundle.line)
         shelf.add(bundle)
@@ -59,12 +57,12 @@ def _change(site_file: Path, action: str, model: str | None = None) -> None:
     import getpass
 
     from koopline_edge.config.site import read_site
-    from koopline_edge.control import NotRunning, ask
+    from koopline_edge.control import WARM_UP_SECONDS, NotRunning, ask
     from koopline_edge.store.database import lock_folder
     from koopline_edge.store.models import ModelShelf
 
     try:
-        answer = ask(site_file, action, {"model": model}, _WARM_UP_SECONDS)
+        answer = ask(site_file, action, {"model": model}, WARM_UP_SECONDS)
         current, shadow, when = answer["model"], answer["shadow"], "is in use"
     except NotRunning:
         site = read_site(site_file)

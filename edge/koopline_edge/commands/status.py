@@ -14,7 +14,9 @@ def status(site_file: SiteFile, as_json: AsJson = False) -> None:
     from koopline_edge.control import ask
 
     state = ask(site_file, "status", seconds=_HEALTH_SECONDS)
-    print(json.dumps(state) if as_json else yaml.safe_dump(state, sort_keys=False, allow_unicode=True).rstrip())
+    print(
+        json.dumps(state) if as_json else yaml.safe_dump(state, sort_keys=False, allow_unicode=True).rstrip()
+    )
 
 
 def audit(site_file: SiteFile) -> None:

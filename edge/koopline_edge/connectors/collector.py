@@ -107,12 +107,15 @@ class Collector:
         self._has_text = [not line.text_tags.isdisjoint(columns) for columns in self._columns]
         self._text_tags = {line.tags[name] for name in line.text_tags}
         self._last_receipt = 0
+        self._initial = False
         self._events: list[Event] = []
         self._start_run()
 
     def receipt_time(self) -> int:
         """The time for a message that gives none. No two get the same, so they keep their order."""
-        self._last_receipt = max(now(), self._last_receipt + 1)
+        moment = now()
+        set_back = moment < self._last_receipt - SECOND
+        self._last_receipt = moment if set_back else max(moment, self._last_receipt + 1)
         return self._last_receipt
 
     def sample(self, tag: int, time: int, raw: object, *, initial: bool = False) -> None:
@@ -172,7 +175,7 @@ class Collector:
         self._labels: Labels = {}
         self._tags: list[int] = []
         self._values: list[float] = []
-        self._initial: bool = False
+        self._initial = False
         self._stages: list[int] = []
         self._parts: list[str] = []
         self._blocks: dict[int, array[float]] = {}

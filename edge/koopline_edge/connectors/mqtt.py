@@ -68,6 +68,8 @@ class Connection(asyncio.Protocol):
         # The start of a packet, and how many bytes it has in all.
         self._unfinished = bytearray()
         self._awaited = 0
+        # How much is still to come of a packet that was cut.
+        self._surplus = 0
         self._transport: asyncio.Transport | None = None
         self._answer: asyncio.Future[list[ReasonCode]] | None = None
         self._version_5 = settings.version == "5"
@@ -86,7 +88,7 @@ class Connection(asyncio.Protocol):
                 f"its certificate is not trusted ({error.verify_message}). Check tls.ca"
             ) from None
         except (OSError, asyncio.TimeoutError) as error:
-            raise BrokerError(f"{error or 'no answer'}. Check its host, port and TLS settings") from None
+            raise BrokerError(f"{str(error) or 'no answer'}. Check its host, port and TLS settings") from None
         (reason,) = await self._ask(
             "Check the TLS settings, and for a broker without MQTT 5 set `version: 3.1.1`"
         )
@@ -182,6 +184,10 @@ class Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
+        if self._surplus:
+            self._surplus, data = max(0, self._surplus - len(data)), data[self._surplus :]
+            if not data:
+                return
         if self._unfinished:
             self._unfinished += data
             if len(self._unfinished) < self._awaited:
@@ -189,7 +195,8 @@ class Connection(asyncio.Protocol):
             data = bytes(self._unfinished)
         try:
             whole, self._awaited = packets.split(data)
-            self._unfinished = bytearray(data[whole[-1][2] if whole else 0 :])
+            taken = whole[-1][2] if whole else 0
+            self._unfinished, self._surplus = bytearray(data[taken:]), max(0, taken - len(data))
             for start, body, end in whole:
                 self._handle(data, start, body, end)
         except packets.BadPacket as error:
@@ -225,7 +232,6 @@ class Connection(asyncio.Protocol):
                 PacketTypes.CONNECT,
                 SessionExpiryInterval=int(settings.session_expiry) if persistent else 0,
                 ReceiveMaximum=_RECEIVE_WINDOW,
-                MaximumPacketSize=packets.MAX_PACKET_BYTES,
             )
         client.connect(*settings.address, _KEEPALIVE_SECONDS, **options)
         return client

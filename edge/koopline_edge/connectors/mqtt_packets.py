@@ -8,7 +8,8 @@ from functools import lru_cache
 from struct import Struct
 
 PUBLISH, PUBACK = 3, 4
-MAX_PACKET_BYTES = 16_000_000
+# A longer packet is cut here. What is left is still past the limit of every reader, which then refuses it.
+MAX_PACKET_BYTES = 5_000_000
 # Reason codes from here up are refusals.
 FIRST_FAILURE = 0x80
 
@@ -23,17 +24,19 @@ class BadPacket(ValueError):
 
 
 def split(data: bytes) -> tuple[list[tuple[int, int, int]], int]:
-    """Where each whole packet starts, its body starts and it ends, and how long the unfinished one will be."""
-    packets, start, size = [], 0, len(data)
+    """Where each packet starts, its body starts and it ends, and how much is needed of the unfinished one.
+
+    The last may end beyond the data, if it is too long to wait for.
+    """
+    packets: list[tuple[int, int, int]] = []
+    start, size = 0, len(data)
     while start < size:
         try:
             length, body = _read_number(data, start + 1)
         except IndexError:
             return packets, size - start + 1
-        if length > MAX_PACKET_BYTES:
-            raise BadPacket(f"a packet is over {MAX_PACKET_BYTES:,} bytes")
-        if body + length > size:
-            return packets, body + length - start
+        if body + min(length, MAX_PACKET_BYTES) > size:
+            return packets, body + min(length, MAX_PACKET_BYTES) - start
         packets.append((start, body, body + length))
         start = body + length
     return packets, 0

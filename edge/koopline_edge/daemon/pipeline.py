@@ -11,19 +11,20 @@ from koopline_edge import plain
 from koopline_edge.arrays import Plain
 from koopline_edge.config.line import Line
 from koopline_edge.config.site import Site
-from koopline_edge.daemon.spool import Spool
+from koopline_edge.daemon.spool import Batch, Spool
 from koopline_edge.engine import Engine, Output
 from koopline_edge.errors import UserError
 from koopline_edge.estimation.estimator import Estimator
 from koopline_edge.estimation.model import Model
-from koopline_edge.events import Event, Tick
+from koopline_edge.events import Command, Event, Restart, Tick
+from koopline_edge.files import write_atomically
 from koopline_edge.lateness import LATE_AFTER
-from koopline_edge.store.journal import decode_events, encode_messages
+from koopline_edge.store.journal import decode_events, encode_events, encode_messages
 from koopline_edge.store.log import Entry, Log
 from koopline_edge.store.models import ModelShelf
 from koopline_edge.store.records import messages_record, parts_record
 from koopline_edge.store.store import Store
-from koopline_edge.times import format_time
+from koopline_edge.times import format_time, now
 
 # A restart runs the inputs since the snapshot again, so this is about how long recovery takes.
 _WORK_BETWEEN_SNAPSHOTS = 1.0
@@ -31,6 +32,9 @@ _WORK_BETWEEN_SNAPSHOTS = 1.0
 _SNAPSHOT_SHARE = 0.05
 # Ticks that cause nothing are saved with the next commit, or after this long, which spares a flash card.
 _IDLE_SECONDS = 30
+# More than this is a fault of the engine rather than of a batch, and the inputs are safer left in the spool.
+_MAX_FAILURES_IN_A_ROW = 3
+_KEPT_FAILURES = 20
 _RECORDED_TOPICS = ("alarm", "setpoint", "outcome")
 
 logger = logging.getLogger(__name__)
@@ -44,6 +48,7 @@ class Pipeline:
         self.failed_batches = 0
         self._site = site
         self._spool = Spool(self.store)
+        self._failures_in_a_row = 0
         self._work_since_snapshot = 0.0
         self._snapshot_seconds = 0.0
         self._committed_at = time.monotonic()
@@ -71,31 +76,33 @@ class Pipeline:
 
     @property
     def has_work(self) -> bool:
-        return self.store.inputs.waiting_bytes > 0
+        return self._spool.has_work
 
     def step(self, batches: list[list[Event]], clock: int) -> tuple[Output, bool]:
         """Spools the new batches, runs the oldest, and commits. Also says whether that one had waited long."""
         for events in batches:
             self._spool.put(events, clock)
         self.last_arrival = clock
+        self.engine.outlet.clock_ahead = max(0, clock - now())
         output, behind = Output(), False
-        if taken := self._spool.take():
-            entry, events = taken
-            behind = clock - entry.time > LATE_AFTER
+        if batch := self._spool.take():
+            behind = clock - batch.arrival > LATE_AFTER
             started = time.perf_counter()
             try:
-                output = self.engine.process(events, behind=behind)
+                output = self.engine.process(batch.events, behind=behind)
             except Exception:
-                if self.store.failure:
+                if self.store.failure or self._failures_in_a_row >= _MAX_FAILURES_IN_A_ROW:
                     raise
-                return self._pass_over(entry), behind
+                return self._pass_over(batch), behind
+            if output.messages:
+                self._failures_in_a_row = 0
             self._work_since_snapshot += time.perf_counter() - started
             if behind:
                 output = replace(
                     output, messages=[message for message in output.messages if not message.expires]
                 )
             self._keep(output)
-        only_ticks = all(isinstance(event, Tick) for events in batches for event in events)
+        only_ticks = all(isinstance(event, Tick | Restart) for events in batches for event in events)
         quiet = only_ticks and not (output.messages or output.jobs or output.commands)
         if not quiet or self.store.failure or time.monotonic() - self._committed_at > _IDLE_SECONDS:
             self.commit(with_snapshot=self._snapshot_is_due())
@@ -122,14 +129,21 @@ class Pipeline:
             engine.process(decode_events(entry.body))
         return engine
 
-    def _pass_over(self, entry: Entry) -> Output:
+    def _pass_over(self, batch: Batch) -> Output:
         """Leaves out a batch that the engine cannot take, which would otherwise stop every restart as well."""
-        logger.exception("The engine failed. Its batch is kept in the audit log; please report this fault.")
+        kept = self._site.state / f"failed-batch-{now()}.msgpack"
+        logger.exception("The engine failed. Its batch is kept in %s; please report this fault.", kept)
+        write_atomically(kept, encode_events(batch.events))
+        for older in sorted(self._site.state.glob("failed-batch-*"))[:-_KEPT_FAILURES]:
+            older.unlink()
         self.failed_batches += 1
-        self.store.inputs.lost += entry.count
-        self._note_command("pass over a batch", {"events": entry.body}, "daemon", None)
-        self.engine = self._recovered(self.engine.model, *self.store.history(entry.position))
-        return self.begin()
+        self._failures_in_a_row += 1
+        self.store.inputs.lost += batch.rows
+        self.engine = self._recovered(self.engine.model, *self.store.history(batch.position))
+        refusal = "The engine failed on the batch that held this command. Give it again."
+        refused = Output(commands=[(event, refusal) for event in batch.events if isinstance(event, Command)])
+        self._keep(refused)
+        return replace(self.begin(), commands=refused.commands)
 
     def _snapshot(self) -> Plain:
         return {"arrival": self.last_arrival, "engine": self.engine.snapshot()}
@@ -158,7 +172,7 @@ class Pipeline:
 
     def _note_command(self, action: str, arguments: Plain, user: str, refusal: str | None) -> None:
         logger.info("%s by %s: %s", action, user, refusal or "done")
-        entry = {"time": format_time(self.last_arrival), "user": user, "action": action}
+        entry = {"time": format_time(now()), "user": user, "action": action}
         self._note(self.store.audit, {**entry, "arguments": arguments, "refused": refusal})
 
     def _note(self, log: Log, content: Plain, keys: bytes = b"") -> None:

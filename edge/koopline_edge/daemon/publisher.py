@@ -43,15 +43,13 @@ class Publisher:
 
     def _load_next(self) -> bool:
         outbox = self._store.outbox
-        entry = self._store.read(outbox, max(self._position, outbox.cursor))
-        if entry:
-            self._unsent.extend(decode_messages(entry.body))
+        while not self._unsent and (entry := self._store.read(outbox, max(self._position, outbox.cursor))):
             self._position = entry.end
-        elif self._position < outbox.end:
-            # What lay here went with a damaged database.
-            self._position = outbox.end
-            self._unconfirmed.append((self._connection.sent, self._position))
-        return entry is not None
+            if entry.body:
+                self._unsent.extend(decode_messages(entry.body))
+            else:
+                self._unconfirmed.append((self._connection.sent, self._position))
+        return bool(self._unsent)
 
     def _send_one(self, message: Message, clock: int) -> None:
         seconds_left = None

@@ -11,6 +11,7 @@ from typing import Any
 from koopline_edge.arrays import Plain
 from koopline_edge.config.line import Line
 from koopline_edge.config.site import Site
+from koopline_edge.config.sources import OpcUaSource
 from koopline_edge.daemon import control_server, systemd
 from koopline_edge.daemon.broker import BrokerLink
 from koopline_edge.daemon.intake import BATCH_ROWS, Intake
@@ -208,9 +209,11 @@ class Daemon:
     async def _tick(self) -> None:
         """Shares the loop with the engine, so the watchdog goes unfed whenever the engine stalls."""
         announced = time.monotonic()
+        only_by_broker = not any(isinstance(source, OpcUaSource) for source in self.site.sources)
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            self.emit(Tick(0))
+            # While nothing can arrive, time counts against no part: its values may be waiting at the broker.
+            self.emit(Restart(0) if only_by_broker and self.broker.problem else Tick(0))
             systemd.notify("WATCHDOG=1")
             if time.monotonic() - announced >= _STATUS_SECONDS:
                 announced = time.monotonic()
@@ -233,6 +236,10 @@ class Daemon:
         self.pipeline.commit(with_snapshot=True)
         with suppress(asyncio.TimeoutError):
             await asyncio.wait_for(self.broker.say_goodbye(self.status("stopped")), _GOODBYE_SECONDS)
+        if failure := self.pipeline.store.failure:
+            raise UserError(
+                f"{self.site.state}: {failure}. The daemon stopped without saving its latest state."
+            )
         logger.info("Stopped.")
 
 

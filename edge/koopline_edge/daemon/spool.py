@@ -3,20 +3,29 @@
 import logging
 
 import numpy as np
+from msgspec import Struct
 
+from koopline_edge.daemon.intake import BATCH_ROWS
 from koopline_edge.events import Event, Labels, PartValues, Samples
 from koopline_edge.store.journal import decode_events, encode_events
-from koopline_edge.store.log import Entry
 from koopline_edge.store.store import Store
 
 logger = logging.getLogger(__name__)
+
+
+class Batch(Struct):
+    # Where in the inputs it starts, and when its oldest event came.
+    position: int
+    arrival: int
+    rows: int
+    events: list[Event]
 
 
 class Spool:
     def __init__(self, store: Store) -> None:
         self._store = store
         # The batch that the engine will ask for next, which saves decoding it when nothing is queued.
-        self._ready: tuple[Entry, list[Event]] | None = None
+        self._ready: list[Event] | None = None
         # The last shed value of each tag. A tag that stays unchanged would otherwise be wrong for good.
         self._shed_values: dict[int, tuple[int, float, str | None]] = {}
 
@@ -27,18 +36,29 @@ class Spool:
         elif self._shed_values:
             events = [self._values_after_shedding(arrival), *events]
         if events:
-            first_in_line = inputs.waiting_bytes == 0
-            entry = inputs.append(encode_events(events), arrival, sum(map(_rows, events)))
-            if first_in_line:
-                self._ready = entry, events
+            if inputs.waiting_bytes == 0:
+                self._ready = events
+            inputs.append(encode_events(events), arrival, sum(map(_rows, events)))
 
-    def take(self) -> tuple[Entry, list[Event]] | None:
+    @property
+    def has_work(self) -> bool:
         inputs = self._store.inputs
+        return inputs.waiting_bytes > 0 and inputs.unreadable_since is None
+
+    def take(self) -> Batch | None:
+        """Joins small entries, since a backlog taken as it came would drain no faster than it grows."""
+        inputs = self._store.inputs
+        batch = Batch(inputs.cursor, 0, 0, [])
         ready, self._ready = self._ready, None
-        if ready is None and (entry := self._store.read(inputs, inputs.cursor)):
-            ready = entry, decode_events(entry.body)
-        inputs.cursor = ready[0].end if ready else inputs.end
-        return ready
+        while batch.rows + len(batch.events) < BATCH_ROWS and (
+            entry := self._store.read(inputs, inputs.cursor)
+        ):
+            if entry.body:
+                batch.events += ready or decode_events(entry.body)
+            batch.arrival = batch.arrival or entry.time
+            batch.rows += entry.count
+            inputs.cursor, ready = entry.end, None
+        return batch if batch.events else None
 
     def _shed(self, event: Event) -> bool:
         if not isinstance(event, PartValues | Samples):

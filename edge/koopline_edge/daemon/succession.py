@@ -2,15 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from koopline_edge.arrays import Plain
 from koopline_edge.config.site import Site
+from koopline_edge.control import WARM_UP_SECONDS
+from koopline_edge.daemon import systemd
 from koopline_edge.daemon.pipeline import Pipeline
 from koopline_edge.daemon.understudy import Understudy, warm_up_position
 from koopline_edge.engine import Output
 from koopline_edge.errors import UserError
 from koopline_edge.store.models import Installed, ModelShelf, require_same_tracking
+from koopline_edge.times import micros
+from koopline_edge.vetting import vetted_line
 
 # The longest that an estimate waits for a model that is catching up, unless one record takes longer.
 _SLICE_SECONDS = 0.003
@@ -35,25 +40,31 @@ class Succession:
         """Takes up a model that was installed while the daemon was stopped."""
         installed = self._installed
         if installed.current != self._pipeline.engine.model.bundle.id:
-            await self._swap(await self._prepare(installed.current), installed)
+            systemd.notify(f"EXTEND_TIMEOUT_USEC={micros(WARM_UP_SECONDS)}")
+            try:
+                await self._swap(await self._prepare(installed.current), installed)
+            except UserError as error:
+                raise UserError(f"{error} `koopline-edge rollback` goes back to the model before.") from None
             self._pipeline.audit("install", {"model": installed.current}, installed.user, None)
 
     async def run(self) -> None:
         async with self._changing:
             if self._installed.shadow and not self._shadow:
-                try:
+                with self._shadow_dropped_on_failure():
                     self._shadow = await self._prepare(self._installed.shadow)
-                except UserError as error:
-                    logger.error("The model in shadow cannot run. %s", error)
         while True:
-            behind = self._shadow and not self._shadow.follow(_SLICE_SECONDS)
-            await asyncio.sleep(0 if behind else _SHADOW_SECONDS)
+            pause = _SHADOW_SECONDS
+            with self._shadow_dropped_on_failure():
+                if self._shadow and not self._shadow.follow(_SLICE_SECONDS):
+                    pause = 0
+            await asyncio.sleep(pause)
 
     async def obey(self, action: str, arguments: Plain, user: str) -> Plain:
-        refusal = None
+        refusal: str | None = "It was interrupted."
         try:
             async with self._changing:
                 await self._change(self._installed.after(action, arguments.get("model"), user))
+            refusal = None
         except UserError as error:
             refusal = str(error)
             raise
@@ -63,6 +74,14 @@ class Succession:
 
     def status(self) -> Plain:
         return {"previous_model": self._installed.previous, "shadow": self._shadow and self._shadow.status()}
+
+    @contextmanager
+    def _shadow_dropped_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            self._shadow = None
+            logger.error("The model in shadow is stopped. %s", error)
 
     async def _change(self, wanted: Installed) -> None:
         if failure := self._pipeline.store.failure:
@@ -84,7 +103,7 @@ class Succession:
             return self._shadow
         model = await asyncio.to_thread(self._shelf.load, model_id)
         require_same_tracking(self._pipeline.engine.line, model.line)
-        line = self._site.fit(model.line)
+        line = await asyncio.to_thread(vetted_line, model, self._site)
         position = await asyncio.to_thread(warm_up_position, self._site.state)
         return Understudy(model, line, self._pipeline.store, position)
 

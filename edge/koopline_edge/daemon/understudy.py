@@ -12,6 +12,7 @@ from koopline_edge.estimation.estimator import Estimator
 from koopline_edge.estimation.model import Model
 from koopline_edge.store.records import read_log, to_tracked
 from koopline_edge.store.store import Store
+from koopline_edge.vetting import blamed_on_model
 
 # Finished parts that a new model sees, besides those in flight, to fill its averages and its gauge feedback.
 WARM_UP_PARTS = 2000
@@ -43,15 +44,13 @@ class Understudy:
 
     def follow(self, seconds: float) -> bool:
         """Works for about so long, and says whether it has caught up with the line."""
-        deadline = time.perf_counter() + seconds
-        while entry := self._store.read(self._store.records, self._position):
+        deadline, records = time.perf_counter() + seconds, self._store.records
+        while time.perf_counter() < deadline and (entry := self._store.read(records, self._position)):
             self._position = entry.end
-            record = plain.decode(entry.body)
-            if "messages" not in record:
-                self._take(record, judged=entry.position >= self._judged_from)
-            if time.perf_counter() > deadline:
-                return self._position == self._store.records.end
-        return True
+            if entry.body and "messages" not in (record := plain.decode(entry.body)):
+                with blamed_on_model(self.model):
+                    self._take(record, judged=entry.position >= self._judged_from)
+        return self._position >= records.end
 
     def status(self) -> Plain:
         """Root mean square errors on the same readings."""

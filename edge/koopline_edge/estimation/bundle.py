@@ -105,7 +105,9 @@ def read_bundle(path: Path, signed_by: Path | None = None) -> Bundle:
         with zipfile.ZipFile(path) as archive:
             return _unpack(archive, path, signed_by)
     except OSError as error:
-        raise UserError(f"{path}: {error.strerror}. Give the model file that `koopline train` wrote.") from None
+        raise UserError(
+            f"{path}: {error.strerror}. Give the model file that `koopline train` wrote."
+        ) from None
     except _DAMAGE as error:
         reason = str(error).partition("\n")[0]
         raise UserError(f"{path} is damaged or not a model ({reason}). Copy or train it again.") from None
@@ -127,7 +129,9 @@ def _unpack(archive: zipfile.ZipFile, path: Path, signed_by: Path | None) -> Bun
 
         verify(path, stored, signature, signed_by)
     if (version := msgspec.json.decode(stored, type=_Version).format) != FORMAT_VERSION:
-        raise UserError(f"{path} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade Koopline.")
+        raise UserError(
+            f"{path} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade Koopline."
+        )
     manifest = msgspec.json.decode(stored, type=_Manifest)
     if {name: sha256(entry).hexdigest() for name, entry in entries.items()} != manifest.sha256:
         raise ValueError("its content does not match its hashes")

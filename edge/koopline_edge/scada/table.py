@@ -120,7 +120,7 @@ class _Advice(_Group):
         for name in self._controls:
             move = suggestion.setpoints.get(name)
             values += (move.start, move.to, True) if move else (None, None, False)
-        values += suggestion.part or "", suggestion.id, expires, True
+        values += suggestion.part or "", suggestion.id, parse_time(suggestion.expires), True
         self._expires = expires
         return self.put(values, Grade.GOOD, parse_time(suggestion.time))
 

@@ -2,8 +2,11 @@
 
 import fcntl
 import logging
+import os
 import sqlite3
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import IO
@@ -14,6 +17,8 @@ SCHEMA_VERSION = 1
 FILE_NAME = "state.sqlite"
 PAGE_BYTES = 4096
 LOGS = ("inputs", "outbox", "records", "audit")
+
+_RESERVE_BYTES = 256_000
 
 _LOG_TABLE = """
     CREATE TABLE {name} (
@@ -48,6 +53,17 @@ def lock_folder(folder: Path) -> IO[bytes]:
             f"Another daemon is using {folder}. Stop it, or give this line its own `state`."
         ) from None
     return lock
+
+
+@contextmanager
+def reserve_released(folder: Path) -> Iterator[None]:
+    """Opening a database takes a little space, which this file holds back from whatever else fills the disk."""
+    reserve = folder / "reserve"
+    with suppress(OSError):
+        reserve.unlink()
+    yield
+    with suppress(OSError):
+        reserve.write_bytes(os.urandom(_RESERVE_BYTES))
 
 
 def connect(folder: Path) -> sqlite3.Connection:

@@ -37,6 +37,8 @@ class Log:
         self.cursor = 0
         self.end = 0
         self.lost = 0
+        # Since when its reader has waited for an entry that the disk does not give back.
+        self.unreadable_since: float | None = None
         # The time of the newest entry found on opening.
         self.last_time = 0
         self._saved_cursor = 0

@@ -13,6 +13,7 @@ from koopline_edge.estimation.bundle import Bundle, read_bundle, write_bundle
 from koopline_edge.estimation.engine_cache import discard
 from koopline_edge.estimation.model import Model
 from koopline_edge.files import write_atomically
+from koopline_edge.vetting import vetted_line
 
 ACTIONS = frozenset({"install", "shadow", "promote", "rollback"})
 
@@ -82,7 +83,7 @@ class ModelShelf:
         installed = self.installed()
         if installed is None:
             bundle = self._seed()
-            self._site.fit(bundle.line)
+            vetted_line(Model(bundle, "cpu"), self._site)
             self.add(bundle)
             self.record(installed := Installed(bundle.id))
         return installed

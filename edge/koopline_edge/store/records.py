@@ -64,7 +64,7 @@ def to_tracked(record: Plain) -> Tracked:
             ("run_changes", RunChange),
         )
     }
-    return Tracked(**{field: groups.get(field, record[field]) for field in Tracked.__struct_fields__})
+    return Tracked(*((record | groups)[field] for field in Tracked.__struct_fields__))
 
 
 def _keys(parts: Sequence[str | None]) -> bytes:

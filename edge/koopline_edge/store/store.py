@@ -27,6 +27,8 @@ from koopline_edge.times import micros, now
 
 _SHARES = {"inputs": 0.25, "outbox": 0.3, "records": 0.4, "audit": 0.01}
 _RETRY_SECONDS = 2
+# Newer entries wait this long behind those that the disk will not give back, and then go ahead without them.
+_UNREADABLE_SECONDS = 10
 # Deleting in small steps keeps any one commit short, even after weeks switched off.
 _EXPIRY_STEP = 200
 _EXPIRY_SECONDS = 1
@@ -45,12 +47,15 @@ class Store:
         self._database: sqlite3.Connection | None = None
         self._retry_at = 0.0
         self._expire_at = 0.0
+        self._skipped_bytes = 0
+        self._snapshot_position = 0
         self._new_logs()
 
     def open(self) -> tuple[Plain | None, list[Entry]]:
         """Loads the logs, and returns what `history` would."""
         try:
-            self._database = db.connect(self.folder)
+            with db.reserve_released(self.folder):
+                self._database = db.connect(self.folder)
             for log in self._logs:
                 log.load(self._database)
             return self.history(self.inputs.cursor)
@@ -96,18 +101,25 @@ class Store:
         )
 
     def read(self, log: Log, position: int) -> Entry | None:
-        """The first entry at or after the position that still exists."""
+        """The next entry, or None at the end and while it cannot be read. An empty one stands for what is gone."""
         if position >= log.end:
             return None
         if entry := log.in_memory(position):
+            log.unreadable_since = None
             return entry
         remembered = log.first_in_memory(position)
+        gone = Entry(position, (remembered.position if remembered else log.end) - position, 0, 0, b"", b"")
         try:
             saved = log.on_disk(self._database, position) if self._database else None
         except sqlite3.Error as error:
             self._failed(error)
+            log.unreadable_since = log.unreadable_since or time.monotonic()
+            if self._database and time.monotonic() - log.unreadable_since < _UNREADABLE_SECONDS:
+                return None
+            self._skipped_bytes += gone.size
             saved = None
-        return min(filter(None, (saved, remembered)), key=lambda entry: entry.position, default=None)
+        log.unreadable_since = None
+        return saved if saved and saved.position < gone.end else gone
 
     def commit(self, snapshot: Callable[[], Plain], *, with_snapshot: bool = False) -> None:
         """Saves all that is new. A failure is recorded rather than raised, since estimates must keep flowing."""
@@ -132,12 +144,13 @@ class Store:
             "unsent_bytes": self.outbox.waiting_bytes,
             "inputs_lost": self.inputs.lost,
             "messages_lost": self.outbox.lost,
+            "unreadable_bytes": self._skipped_bytes,
         }
 
     def _new_logs(self) -> None:
         self._logs = [Log(name, int(self._limits.max_size * _SHARES[name])) for name in db.LOGS]
         self.inputs, self.outbox, self.records, self.audit = self._logs
-        self._snapshot_position: int = 0
+        self._snapshot_position = 0
         self._expired_before = 0
 
     def _write(self, snapshot: Callable[[], Plain] | None) -> None:

@@ -41,7 +41,9 @@ def replay(
     encoder = msgspec.json.Encoder()
 
     def show(output: Output) -> None:
-        lines = [{"topic": root + each.topic, "payload": msgspec.Raw(each.payload)} for each in output.messages]
+        lines = [
+            {"topic": root + each.topic, "payload": msgspec.Raw(each.payload)} for each in output.messages
+        ]
         sys.stdout.buffer.write(encoder.encode_lines(lines))
 
     for batch in in_batches(played.events(gauge_delay)):
