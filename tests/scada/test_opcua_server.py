@@ -13,6 +13,7 @@ from tests.support.waiting import wait_until
 
 PASSWORD = "correct horse"
 USERS = {"ada": {"password": {"env": "SECRET"}}, "guest": {"password": {"env": "SECRET"}, "role": "viewer"}}
+SIGNATURE = "ada (OPC UA, 127.0.0.1)"
 WIDTH = "estimate/extrusion/quality/Width/value"
 REFRESH_START, REFRESH_END, ALARM = "ns=0;i=2787", "ns=0;i=2788", "ns=0;i=2915"
 
@@ -140,11 +141,11 @@ def test_an_alarm_is_an_event_that_can_be_refreshed_and_that_only_an_operator_ac
     assert ask("acknowledge", **request | {"event": "older"}) == "BadEventIdUnknown"
     assert ask("acknowledge", **request) == "Good"
     told = wait_until(lambda: (last := ask("events")[-1])["AckedState.Id"] and last)
-    assert (told["ConditionId"], told["ClientUserId"]) == (condition, "ada")
+    assert (told["ConditionId"], told["ClientUserId"]) == (condition, SIGNATURE)
     assert ask("acknowledge", **request) == "BadConditionBranchAlreadyAcked"
     (entry,) = map(json.loads, command("koopline-edge", "audit", plant.daemon.site_file).stdout.splitlines())
     assert (entry["user"], entry["arguments"]) == (
-        "ada",
+        SIGNATURE,
         {"alarm": alarm["alarm"], "comment": "Dryer checked"},
     )
 

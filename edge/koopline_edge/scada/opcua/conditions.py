@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from koopline_edge.alarms.messages import AlarmMessage
 from koopline_edge.errors import UserError
 from koopline_edge.outlet import Message
+from koopline_edge.scada.opcua.filters import ALARM_TYPE
 from koopline_edge.scada.opcua.variables import to_datetime
 from koopline_edge.times import parse_time
 
@@ -24,12 +25,6 @@ _ID_PREFIX = "alarm/"
 _SEVERITIES = {"low": 300, "medium": 600, "high": 900}
 _MOST_WAITING = 1000
 _LONGEST_COMMENT = 500
-_ALARM_TYPE = ua.NodeId(ua.ObjectIds.AlarmConditionType)
-_ITS_SUPERTYPES = [
-    ua.NodeId(ua.ObjectIds.BaseEventType),
-    ua.NodeId(ua.ObjectIds.ConditionType),
-    ua.NodeId(ua.ObjectIds.AcknowledgeableConditionType),
-]
 
 _decode = Decoder(AlarmMessage).decode
 
@@ -93,7 +88,7 @@ class Conditions:
         category = "System" if alarm.kind == "system" else "Process"
         fields = {
             "EventId": (alarm.id.encode(), types.ByteString),
-            "EventType": (_ALARM_TYPE, types.NodeId),
+            "EventType": (ALARM_TYPE, types.NodeId),
             "SourceNode": (self._source, types.NodeId),
             "SourceName": (alarm.origin or alarm.stage or self._daemon.line.name, types.String),
             "Time": (to_datetime(parse_time(alarm.time)), types.DateTime),
@@ -128,29 +123,3 @@ class Conditions:
 
     def _condition_id(self, alarm: str) -> ua.NodeId:
         return ua.NodeId(_ID_PREFIX + alarm, self._source.NamespaceIndex)
-
-
-def mend_filter(where: ua.ContentFilter) -> None:
-    """asyncua's OfType knows no subtypes, and it filters out the events that frame a refresh, which must pass."""
-    if not where.Elements:
-        return
-    frames = (ua.ObjectIds.RefreshStartEventType, ua.ObjectIds.RefreshEndEventType)
-    event_type = ua.SimpleAttributeOperand(BrowsePath=[ua.QualifiedName("EventType")])
-    ahead = [
-        ua.ContentFilterElement(ua.FilterOperator.Or, [ua.ElementOperand(1), ua.ElementOperand(2)]),
-        ua.ContentFilterElement(
-            ua.FilterOperator.InList,
-            [event_type, *(ua.LiteralOperand(ua.Variant(ua.NodeId(frame))) for frame in frames)],
-        ),
-    ]
-    for element in where.Elements:
-        for operand in element.FilterOperands:
-            if isinstance(operand, ua.ElementOperand):
-                operand.Index += len(ahead)
-            elif (
-                element.FilterOperator == ua.FilterOperator.OfType
-                and isinstance(operand, ua.LiteralOperand)
-                and operand.Value.Value in _ITS_SUPERTYPES
-            ):
-                operand.Value = ua.Variant(_ALARM_TYPE)
-    where.Elements = [*ahead, *where.Elements]

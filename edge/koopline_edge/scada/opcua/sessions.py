@@ -9,19 +9,16 @@ from asyncua import ua
 from asyncua.common.utils import ServiceError
 from asyncua.crypto.permission_rules import User, UserRole
 from asyncua.server.internal_server import InternalServer
-from asyncua.server.internal_session import InternalSession
 from cryptography import x509
 
 from koopline_edge.config.opcua_server import OpcUaServerSettings
 from koopline_edge.connectors.opcua.certificates import check_client
 from koopline_edge.errors import UserError
 from koopline_edge.logins import Logins, TooManyFailures
-from koopline_edge.scada.opcua.conditions import mend_filter
+from koopline_edge.scada.opcua.subscriptions import LONGEST_QUEUE, SubscribingSession
 
 MOST_CONNECTIONS = 50
 MOST_SUBSCRIPTIONS = 100
-LONGEST_QUEUE = 1000
-SHORTEST_INTERVAL_MS = 50.0
 _MOST_UNCONFIRMED = 100
 _ACKNOWLEDGE = ua.NodeId(ua.ObjectIds.AcknowledgeableConditionType_Acknowledge)
 _REFRESHES = (
@@ -93,7 +90,7 @@ class GuardedServer(InternalServer):  # type: ignore[misc]
             return False
 
 
-class GuardedSession(InternalSession):  # type: ignore[misc]
+class GuardedSession(SubscribingSession):
     def __init__(self, server: GuardedServer, name: Any) -> None:
         super().__init__(server, server.aspace, server.subscription_service, name)
         # Whoever knows a session's token can take it over, and asyncua's tokens count up from 1000.
@@ -122,37 +119,10 @@ class GuardedSession(InternalSession):  # type: ignore[misc]
                 results.append(ua.CallMethodResult(ua.StatusCode(await self._act(request))))
         return results
 
-    async def create_subscription(
-        self, params: ua.CreateSubscriptionParameters, *more: Any, **named: Any
-    ) -> Any:
-        return await super().create_subscription(_slowed(params), *more, **named)
-
-    def modify_subscription(self, params: ua.ModifySubscriptionParameters) -> Any:
-        return super().modify_subscription(_slowed(params))
-
-    async def create_monitored_items(self, params: ua.CreateMonitoredItemsParameters) -> Any:
-        for item in params.ItemsToCreate:
-            if isinstance(item.RequestedParameters.Filter, ua.EventFilter):
-                mend_filter(item.RequestedParameters.Filter.WhereClause)
-        return await super().create_monitored_items(params)
-
-    async def modify_monitored_items(self, params: ua.ModifyMonitoredItemsParameters) -> Any:
-        for item in params.ItemsToModify:
-            # asyncua bounds a queue only when it is made, and takes 0 for no bound.
-            wanted = item.RequestedParameters
-            wanted.QueueSize = min(wanted.QueueSize or LONGEST_QUEUE, LONGEST_QUEUE)
-        return await super().modify_monitored_items(params)
-
     async def _act(self, request: ua.CallMethodRequest) -> int:
         if request.MethodId != _ACKNOWLEDGE:
             return int(ua.StatusCodes.BadMethodInvalid)
         user = self.iserver.settings.users.get(self.user.name)
         if user is None or user.role != "operator":
             return int(ua.StatusCodes.BadUserAccessDenied)
-        return int(await self.iserver.acknowledge(request, self.user.name))
-
-
-def _slowed(params: Any) -> Any:
-    """asyncua grants any interval, and a tiny one would spin the loop that the engine shares."""
-    params.RequestedPublishingInterval = max(SHORTEST_INTERVAL_MS, params.RequestedPublishingInterval)
-    return params
+        return int(await self.iserver.acknowledge(request, f"{self.user.name} (OPC UA, {self.name[0]})"))
