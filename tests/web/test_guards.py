@@ -1,15 +1,19 @@
+import asyncio
 import base64
 import socket
 import ssl
 import time
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 from pydantic import ValidationError
 
 from koopline_edge.config.web import Web
 from koopline_edge.errors import UserError
-from koopline_edge.web.access import MAX_FAILURES, Access
+from koopline_edge.logins import MAX_FAILURES
+from koopline_edge.web import http
+from koopline_edge.web.access import Access
 from koopline_edge.web.http import MAX_CONNECTIONS, Refusal, Request
 from tests.support.daemon import DaemonProcess, command
 from tests.support.page import bearer
@@ -195,3 +199,21 @@ def test_wrong_passwords_make_that_address_alone_wait_a_minute(new_access, monke
 def test_a_short_password_is_refused_at_the_start(new_access):
     with pytest.raises(UserError, match=r"web\.users\.ann"):
         new_access(ANN="")
+
+
+def test_requests_that_nobody_waits_for_cannot_pile_up(monkeypatch):
+    monkeypatch.setattr(http, "_LONGEST_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr(http, "time", SimpleNamespace(monotonic=lambda: 1000.0))
+
+    async def respond(request):
+        return http.Response(b"")
+
+    async def statuses():
+        connections, request = http.Connections(respond), Request("GET", "/", {}, {}, b"", "")
+        return [
+            each.status for each in await asyncio.gather(*(connections._answer(request) for _ in range(500)))
+        ]
+
+    assert asyncio.run(statuses()).count(429) == pytest.approx(
+        500 - 0.6 * http.MAX_REQUESTS_PER_SECOND, abs=2
+    )

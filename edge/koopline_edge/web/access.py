@@ -6,7 +6,6 @@ another site provokes carries no authority.
 
 import base64
 import hmac
-import logging
 import secrets
 import socket
 import time
@@ -19,19 +18,12 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from koopline_edge.config.web import Web
-from koopline_edge.errors import UserError
 from koopline_edge.files import write_atomically
+from koopline_edge.logins import Logins, TooManyFailures, same, secret_bytes
 from koopline_edge.web.http import Refusal, Request
 
 TOKEN_FILE = "web.token"
-SHORTEST_PASSWORD = 8
-# An address that gives this many wrong passwords must wait until the first of them is this old.
-MAX_FAILURES = 10
-_FAILURE_SECONDS = 60
-_ADDRESSES_REMEMBERED = 10_000
 _TOKEN_BYTES = 32
-
-logger = logging.getLogger(__name__)
 
 
 class Visitor(Struct, frozen=True):
@@ -53,16 +45,9 @@ def read_token(state: Path) -> str:
 class Access:
     def __init__(self, settings: Web, token: str) -> None:
         self._settings, self._token = settings, token
-        self._passwords = {name: user.password.reveal() for name, user in settings.users.items()}
-        for name, password in self._passwords.items():
-            if len(password) < SHORTEST_PASSWORD:
-                raise UserError(
-                    f"Site file, web.users.{name}: give a password of at least {SHORTEST_PASSWORD} characters."
-                )
+        self._logins = Logins(settings.users, "web.users")
         names = ("localhost", socket.gethostname(), settings.host, *settings.names)
         self._names = {name.lower() for name in names}
-        # By address: when its wrong passwords began, and how many there were.
-        self._failures: dict[str, tuple[float, int]] = {}
 
     def check_host(self, request: Request) -> None:
         """Another site can point its own name at this box, and so pass for the page. It cannot use ours."""
@@ -86,7 +71,7 @@ class Access:
             return self._check_password(*_basic_pair(credential), request.peer)
         if scheme.lower() == "bearer":
             return (
-                Visitor("token", True) if _same(credential, self._token) else self._check_session(credential)
+                Visitor("token", True) if same(credential, self._token) else self._check_session(credential)
             )
         if scheme or self._settings.users:
             raise Refusal(HTTPStatus.UNAUTHORIZED, "Log in first.")
@@ -98,8 +83,8 @@ class Access:
         return self._session(name, str(int(time.time() + self._settings.session)))
 
     def _session(self, name: str, until: str) -> str:
-        signed = "\0".join([name, until, self._passwords[name]])
-        signature = hmac.new(self._token.encode(), _bytes(signed), "sha256").hexdigest()
+        signed = "\0".join([name, until, self._logins.passwords[name]])
+        signature = hmac.new(self._token.encode(), secret_bytes(signed), "sha256").hexdigest()
         return f"{name.encode().hex()}.{until}.{signature}"
 
     def _check_session(self, session: str) -> Visitor:
@@ -107,27 +92,19 @@ class Access:
             coded_name, until, _ = session.split(".")
             name = bytes.fromhex(coded_name).decode()
             if (
-                name in self._passwords
-                and _same(session, self._session(name, until))
+                name in self._logins.passwords
+                and same(session, self._session(name, until))
                 and int(until) > time.time()
             ):
                 return self._visitor(name)
         raise Refusal(HTTPStatus.UNAUTHORIZED, "This login is not valid, or has ended. Log in again.")
 
     def _check_password(self, name: str, password: str, peer: str) -> Visitor:
-        moment = time.monotonic()
-        since, count = self._failures.get(peer, (moment, 0))
-        if moment - since > _FAILURE_SECONDS:
-            since, count = moment, 0
-        if count >= MAX_FAILURES:
-            raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, "Too many wrong passwords. Wait a minute.")
-        if _same(password, self._passwords.get(name, "")) and name in self._passwords:
-            return self._visitor(name)
-        self._failures[peer] = since, count + 1
-        if len(self._failures) > _ADDRESSES_REMEMBERED:
-            del self._failures[next(iter(self._failures))]
-        # The name is left out, since people type their password there by mistake.
-        logger.warning("A login from %s was refused.", peer)
+        try:
+            if self._logins.accepts(name, password, peer):
+                return self._visitor(name)
+        except TooManyFailures:
+            raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, "Too many wrong passwords. Wait a minute.") from None
         raise Refusal(HTTPStatus.UNAUTHORIZED, "The name or the password is wrong.")
 
     def _visitor(self, name: str) -> Visitor:
@@ -140,12 +117,3 @@ def _basic_pair(credential: str) -> tuple[str, str]:
     except ValueError:
         return "", ""
     return name, password
-
-
-def _same(given: str, secret: str) -> bool:
-    return hmac.compare_digest(_bytes(given), _bytes(secret))
-
-
-def _bytes(text: str) -> bytes:
-    """A password from the environment may hold bytes that are not UTF-8."""
-    return text.encode(errors="surrogateescape")

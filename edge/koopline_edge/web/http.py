@@ -20,6 +20,8 @@ MAX_CONNECTIONS = 128
 # Further requests wait their turn, so that no client can take the engine's time.
 MAX_REQUESTS_PER_SECOND = 300
 _BURST_SECONDS = 0.5
+# Only clients that hang up without their answers can make a line this long.
+_LONGEST_WAIT_SECONDS = 1
 _PATIENCE_SECONDS = 30
 _ALWAYS_SENT = [
     (
@@ -126,6 +128,8 @@ class Connections:
     async def _answer(self, request: Request) -> Response:
         self.requests += 1
         moment = time.monotonic()
+        if self._turn - moment > _LONGEST_WAIT_SECONDS:
+            return json_response({"error": "Too many requests are waiting."}, HTTPStatus.TOO_MANY_REQUESTS)
         self._turn = max(self._turn, moment - _BURST_SECONDS) + 1 / MAX_REQUESTS_PER_SECOND
         if self._turn > moment:
             await asyncio.sleep(self._turn - moment)

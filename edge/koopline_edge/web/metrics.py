@@ -64,7 +64,7 @@ def _families(status: Plain, ages: Mapping[str, float | None]) -> list[_Family]:
         ("info", "The running model.", ("model", "provider"), {status["model"]: {status["provider"]: 1}}),
         ("ready", "Whether /readyz succeeds.", (), not problems(status)),
         ("broker_connected", "Whether the broker is connected.", (), status["broker"]["connected"]),
-        ("source_up", "Whether a source is up.", ("source",), each(sources, "up")),
+        ("source_up", "Whether an OPC UA or Sparkplug source is up.", ("source",), each(sources, "up")),
         ("source_gaps_total", "Gaps in a source's values.", ("source",), each(sources, "gaps")),
         ("input_messages_total", "MQTT messages received.", (), inputs["messages"]),
         ("input_malformed_total", "Messages that could not be used in full.", (), inputs["malformed"]),
