@@ -166,6 +166,9 @@ def test_a_metric_that_the_birth_lacks_is_reported_and_the_others_flow(tahu):
     plant = Plant(tahu, {"g/n": {"Force": None, "Heat": None}}).birth(metric("Force", 1))
     assert plant.news() == [("g/n", True), ("Force", 1, "initial"), ("a metric of g/n", False)]
     assert list(plant.follower.status()["tag_problems"]) == ["Heat"]
+    plant.birth(metric("Force", 1), metric("Heat", 2))
+    back, *_ = plant.follower.take()
+    assert (back.up, back.tags) == (True, [LINE.tags["Heat"]])
 
 
 def test_the_sequence_wraps_and_runs_through_other_devices(plant):

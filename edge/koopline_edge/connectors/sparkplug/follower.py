@@ -194,11 +194,14 @@ class Follower:
 
     def _birth(self, member: Member, birth: Message) -> None:
         metrics, unbroken = member.metrics, member.is_up
+        known = {tap.name for tap in metrics.taps if tap.in_birth and unbroken}
         metrics.declare(birth)
         member.problem, member.announced, member.birth_due = None, True, inf
         if not unbroken:
             logger.info("Sparkplug source %s is online.", member.name)
-            self._announce(member.name, True, [tap for tap in metrics.taps if tap.in_birth])
+        found = [tap for tap in metrics.taps if tap.in_birth and tap.name not in known]
+        if found or not unbroken:
+            self._announce(member.name, True, found)
         metrics.take_birth(birth, unbroken=unbroken)
         # Missing metrics count as a source of their own, so that they raise and clear an alarm of their own.
         missing = [tap for tap in metrics.taps if not tap.in_birth]
