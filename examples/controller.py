@@ -23,6 +23,7 @@ class Controller:
         self.setpoints = setpoints
         self._heard_at = None
         self._last_time = 0.0
+        self.followed = None
 
     def hear_status(self, status, retained, now):
         # The broker repeats a retained status however old it is.
@@ -43,9 +44,9 @@ class Controller:
             if name not in LIMITS:
                 return f"{name} is not this controller's to move"
             lowest, highest, step = LIMITS[name]
-            if not (lowest <= to <= highest and abs(to - self.setpoints[name]) <= step):
+            if not (lowest <= to <= highest and round(abs(to - self.setpoints[name]), 9) <= step):
                 return f"{name} at {to} is outside the limits, or too large a step"
-        self._last_time = seconds(suggestion["time"])
+        self._last_time, self.followed = seconds(suggestion["time"]), suggestion["id"]
         self.setpoints.update(moves)
         return None
 
@@ -64,7 +65,9 @@ def main(port):
             return
         refusal = controller.consider(payload, time.time())
         print(f"Declined: {refusal}." if refusal else f"Set {controller.setpoints}.", flush=True)
-        client.publish(ROOT + "reply", json.dumps({"id": payload["id"], "applied": refusal is None}), qos=1)
+        # A suggestion that comes twice is followed once, and both replies say that it was.
+        reply = {"id": payload["id"], "applied": payload["id"] == controller.followed}
+        client.publish(ROOT + "reply", json.dumps(reply), qos=1)
 
     # A clean session, so that the broker keeps no suggestions while the controller is away.
     client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, clean_session=True)

@@ -53,8 +53,10 @@ def test_each_change_of_the_counter_completes_one_part(plant):
         assert float(held["forecast/Hardness/high"]) == estimate["forecast"]["Hardness"]["high"]
 
 
-def test_the_heartbeat_keeps_changing(plant):
+def test_the_heartbeat_keeps_changing_and_starts_only_once_an_earlier_runs_flags_are_down(plant):
     wait_until(lambda: len(set(plant.client.payloads("flat/heartbeat"))) >= 2)
+    topics = [topic for topic, _, _ in list(plant.client.received)]
+    assert topics.index("flat/setpoint/curing/line/valid") < topics.index("flat/heartbeat")
 
 
 def test_a_backlog_shows_as_late_and_leaves_the_part_and_the_counter(plant):
@@ -162,6 +164,12 @@ def test_the_example_controller_declines_what_is_unsafe(state, retained, heard, 
     assert controller.setpoints == {"OvenTemperature": 220.0, "MicrowavePower": 8.0}
 
 
+def test_the_example_controller_takes_a_step_of_exactly_its_largest():
+    controller = Controller({"MicrowavePower": 3.9})
+    controller.hear_status({"state": "online"}, False, NOW)
+    assert 4.9 - 3.9 > 1 and controller.consider(advised(to=4.9, control="MicrowavePower"), NOW) is None
+
+
 def test_the_example_controller_follows_a_suggestion_once_and_replies(mosquitto):
     line = [sys.executable, ROOT / "examples" / "controller.py", str(mosquitto.port)]
     with (
@@ -173,13 +181,10 @@ def test_the_example_controller_follows_a_suggestion_once_and_replies(mosquitto)
         def offer():
             koopline.send("status", {"state": "online"})
             koopline.send("setpoint/curing", suggestion)
-            return [reply["applied"] for reply in koopline.payloads("reply")][-2:] == [False, False] and any(
-                reply["applied"] for reply in koopline.payloads("reply")
-            )
+            return koopline.payloads("reply")[-3:] == [{"id": "s1", "applied": True}] * 3
 
         try:
             wait_until(offer)
         finally:
             controller.kill()
         assert controller.stdout.read().count("Set {'OvenTemperature': 222.0") == 1
-        assert {"id": "s1", "applied": True} in koopline.payloads("reply")

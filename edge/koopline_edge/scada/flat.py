@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from koopline_edge.arrays import Plain
 from koopline_edge.scada.feed import PointFeed
 from koopline_edge.scada.pacer import Pacer
-from koopline_edge.scada.points import Update
+from koopline_edge.scada.points import HEARTBEAT, Update
 from koopline_edge.times import SECOND
 
 if TYPE_CHECKING:
@@ -49,14 +49,15 @@ class FlatTopics:
         self._send(self._pacer.take())
 
     def _send(self, updates: list[Update]) -> None:
-        is_sent = self._broker.send_live(flat_messages(updates))
-        if not is_sent:
+        news = updates
+        if self._has_missed:
+            # The heartbeat comes last, so that it never vouches for a flag from before the outage.
+            news = [each for each in updates if each.group != HEARTBEAT.path] + self._feed.table.current()
+        self._has_missed = not self._broker.send_live(flat_messages(news))
+        if self._has_missed:
             self._dropped += len(updates)
         else:
-            self._sent += len(updates)
-            if self._has_missed:
-                self._repeat()
-        self._has_missed = not is_sent
+            self._sent += len(news)
 
 
 def flat_messages(updates: list[Update]) -> Iterator[tuple[str, bytes]]:

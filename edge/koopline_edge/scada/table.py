@@ -152,14 +152,14 @@ class PointTable:
             if controls_of(stage)
         }
         self._alarms = _Group("alarms", alarm_points(line), clock)
-        self._heartbeat = _Group("heartbeat", [HEARTBEAT], clock)
+        self._heartbeat = _Group(HEARTBEAT.path, [HEARTBEAT], clock)
         self._next_beat = clock + SECOND
         self._groups = [*self._estimates.values(), *self._advice.values(), self._alarms, self._heartbeat]
         self.points = [point for group in self._groups for point in group.points]
         self._show_alarms(alarms, clock)
 
     def current(self) -> list[Update]:
-        """Every point's present value."""
+        """Every point's present value, with the heartbeat last."""
         return [Update(group.name, group.changes) for group in self._groups]
 
     def follow(self, messages: Iterable[Message], clock: int) -> list[Update]:
