@@ -60,7 +60,8 @@ def awkward_line(path):
     """Odd names, a category, no control, a stage without quality, one without signals, and every kind of limit."""
     from koopline_trainer.training import train
 
-    limits = [{}, {"lower": -9}, {"upper": 0}, {"target": 0}, {"lower": -1, "upper": 1}, {"goal": "max"}]
+    by_product = {"upper": 0, "products": {"plain": {"upper": 9}}}
+    limits = [{}, {"lower": -9}, by_product, {"target": 0}, {"lower": -1, "upper": 1}, {"goal": "max"}]
     quality = {f"Bore diameter at the far end, gauge {number}": each for number, each in enumerate(limits)}
     stages = [
         {"name": "<b>store", "signals": {"Supplier": {"role": "noise", "categorical": True}}},
@@ -68,7 +69,7 @@ def awkward_line(path):
         {"name": "3", "quality": {"Tiny": {"unit": "m"}, "Huge & <heavy>": {}}},
     ]
     line, random, messages = (
-        Line.model_validate({"name": LINE, "stages": stages}),
+        Line.model_validate({"name": LINE, "product": "Supplier", "stages": stages}),
         np.random.default_rng(0),
         [],
     )

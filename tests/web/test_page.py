@@ -138,6 +138,8 @@ def test_an_awkward_line_is_drawn_in_every_view(page, tmp_path):
         expect(page.locator(".plot .estimate")).to_have_count(2)
         page.goto(f"{site.web.url}#part=0")
         expect(page.locator("#story tr", has_text="Supplier").first).to_contain_text(MARKUP)
+        limits = [site.web.get("/api/part", id=part).json["limits"].values() for part in "01"]
+        assert [list(own)[2]["upper"] for own in limits] == [0, 9]
         page.goto(f"{site.web.url}#commissioning")
         expect(page.locator("#tags tr", has_text="Supplier")).to_contain_text(MARKUP)
         assert site.web.get("/metrics").status == 200 and "Traceback" not in site.daemon.log

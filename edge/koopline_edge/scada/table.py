@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterable
-from statistics import median_low
 
 from msgspec.json import Decoder
 
@@ -25,6 +24,7 @@ from koopline_edge.scada.points import (
     path_of,
     setpoint_points,
 )
+from koopline_edge.scada.staleness import GAPS_JUDGED, is_stale
 from koopline_edge.times import SECOND, parse_time
 
 # How often `tick` is due.
@@ -32,10 +32,6 @@ TICK = SECOND // 10
 # Advice lapses early by a tick and an output's longest pause, so that it never reads valid after its expiry.
 _LAPSE_MARGIN = 3 * TICK
 _LAST_COUNT = 2**31 - 1
-# An estimate is stale after this many of the stage's usual gaps between parts, and no sooner than the floor.
-_STALE_GAPS = 5
-_STALE_FLOOR = 60 * SECOND
-_GAPS_KEPT = 9
 _GRADES = {"ok": Grade.GOOD, "degraded": Grade.UNCERTAIN, "unfamiliar": Grade.UNCERTAIN, "none": Grade.BAD}
 
 _decode_estimate = Decoder(Estimate).decode
@@ -73,7 +69,7 @@ class _Group:
 class _Estimates(_Group):
     def __init__(self, line: Line, number: int, clock: int) -> None:
         super().__init__(path_of("estimate", line.stages[number].name), estimate_points(line, number), clock)
-        self._gaps: deque[int] = deque(maxlen=_GAPS_KEPT)
+        self._gaps: deque[int] = deque(maxlen=GAPS_JUDGED)
         self._last_part: int | None = None
 
     def follow(self, estimate: Estimate, clock: int) -> list[Update]:
@@ -96,8 +92,7 @@ class _Estimates(_Group):
     def tick(self, clock: int) -> list[Update]:
         if self._last_part is None or self.changes[-2].value == StatusCode.LATE:
             return []
-        patience = max(_STALE_FLOOR, _STALE_GAPS * median_low(self._gaps or [0]))
-        return self._outdate(StatusCode.STALE, clock) if clock - self._last_part > patience else []
+        return self._outdate(StatusCode.STALE, clock) if is_stale(clock - self._last_part, self._gaps) else []
 
     def _outdate(self, code: StatusCode, clock: int) -> list[Update]:
         *figures, _, status, _ = self.changes

@@ -1,11 +1,13 @@
 """What a technician needs while connecting a line: each tag's last value, and why parts are waiting."""
 
+from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
 
 from koopline_edge.arrays import Floats, Ints, Plain, Times
 from koopline_edge.config.line import Line
+from koopline_edge.config.sources import OpcUaSource
 from koopline_edge.events import Event, Labels, PartValues, Samples, SourceState
 from koopline_edge.times import SECOND, format_times
 from koopline_edge.tracking.ledger import Ledger
@@ -20,8 +22,10 @@ _MOST_ROWS_HELD = 2000
 class TagBoard:
     """Holds events as they come, and looks into them only when asked or when there are many."""
 
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: Line, sources: Sequence[object]) -> None:
         self._line = line
+        direct = {name for source in sources if isinstance(source, OpcUaSource) for name in source.tags}
+        self._needs_broker = np.array([name not in direct for name in line.tags], bool)
         self._stage_tags = [
             np.array([line.tags[name] for name in (*stage.signals, *stage.quality)], int)
             for stage in line.stages
@@ -45,14 +49,12 @@ class TagBoard:
         if len(self._held) > _MOST_EVENTS_HELD or self._rows_held > _MOST_ROWS_HELD:
             self._absorb()
 
-    def rows(self, clock: int) -> list[Plain]:
+    def rows(self, clock: int, *, has_broker: bool = True) -> list[Plain]:
         self._absorb()
         line = self._line
         usable = np.isfinite(mark_missing(self._values, missing_table(line, line.tags)))
-        seen = self._arrivals > 0
-        qualities = np.select(
-            [self._down, ~seen, ~usable], ["source down", "never seen", "bad"], "good"
-        ).tolist()
+        seen, down = self._arrivals > 0, self._down | (self._needs_broker & (not has_broker))
+        qualities = np.select([down, ~seen, ~usable], ["source down", "never seen", "bad"], "good").tolist()
         values, times = self._values.tolist(), format_times(self._times)
         ages = ((clock - self._arrivals) / SECOND).round(1).tolist()
         return [

@@ -14,7 +14,10 @@ from koopline_edge.batches import Status
 from koopline_edge.config.line import Line
 from koopline_edge.engine import Output
 from koopline_edge.errors import UserError
+from koopline_edge.estimates import Estimate
+from koopline_edge.scada.staleness import GAPS_JUDGED, is_stale
 from koopline_edge.store.records import read_log
+from koopline_edge.times import SECOND, format_time
 
 PARTS_KEPT = 200
 # Indices may be read one at a time, so a part can have many rows of readings.
@@ -74,14 +77,16 @@ class Recent:
     def __init__(self, line: Line) -> None:
         self._exits = [_Tail((*_OF_PART, *_OF_INDEX), PARTS_KEPT) for _ in line.stages]
         self._readings = [_Tail(("serial", "values"), _READINGS_KEPT) for _ in line.stages]
-        self._widths = [len(stage.quality) for stage in line.stages]
+        self._stages = line.stages
+        # By topic. Only its message says that an estimate was late.
+        self._last_sent: dict[str, bytes] = {}
         self._alarms: deque[bytes] = deque(maxlen=_MESSAGES_KEPT)
         self._suggestions: deque[bytes] = deque(maxlen=_MESSAGES_KEPT)
 
     def observe(self, output: Output) -> None:
         for estimated in output.estimated:
             for scored in estimated.scored:
-                exits, own = scored.exits, np.s_[:, : self._widths[scored.exits.stage]]
+                exits, own = scored.exits, np.s_[:, : len(self._stages[scored.exits.stage].quality)]
                 figures = [getattr(scored, name)[own] for name in _OF_INDEX]
                 self._exits[exits.stage].add(
                     exits.serial, exits.part, exits.time, exits.arrival, scored.status, *figures
@@ -93,6 +98,8 @@ class Recent:
                 self._suggestions.append(message.payload)
             elif message.topic == "alarm":
                 self._alarms.append(message.payload)
+            else:
+                self._last_sent[message.topic] = message.payload
 
     def recall(self, state: Path, line: Line, model: str) -> None:
         """Starts from this model's stored parts, so that a restart does not empty a slow line's charts."""
@@ -111,6 +118,28 @@ class Recent:
 
     def exits(self, stage: int) -> Plain:
         return self._exits[stage].columns()
+
+    def last_exit(self, stage: int, clock: int) -> Plain | None:
+        """The latest part with figures. Its `status` says whether they still stand, as on the flat topics."""
+        if not (exits := self.exits(stage)):
+            return None
+        keys, age = ("value", "low", "high", *_LIMITS), clock - int(exits["arrival"][-1])
+        rows = zip(self._stages[stage].quality, *(exits[key][-1].tolist() for key in keys), strict=True)
+        sent = self._last_sent.get(f"estimate/{self._stages[stage].name}")
+        newest = msgspec.json.decode(sent, type=Estimate) if sent else None
+        if newest and newest.status == "none":
+            status = "none"
+        elif is_stale(age, np.diff(exits["arrival"][-GAPS_JUDGED - 1 :]).tolist()):
+            status = "stale"
+        else:
+            status = "late" if newest and newest.late else _STATUS_NAMES[exits["status"][-1]]
+        return {
+            "part": exits["part"][-1],
+            "time": format_time(int(exits["time"][-1])),
+            "age": round(age / SECOND, 1),
+            "status": status,
+            "quality": {name: dict(zip(keys, row, strict=True)) for name, *row in rows},
+        }
 
     def series(self, stage: int, column: int) -> Plain:
         """One quality index of the latest parts to leave its stage, oldest first."""

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from koopline_edge.arrays import Plain
+from koopline_edge.arrays import Floats, Plain
 from koopline_edge.backtrace.stored import trace_stored
 from koopline_edge.batches import Status
 from koopline_edge.config.line import Line
 from koopline_edge.config.site import Site
 from koopline_edge.errors import UserError
+from koopline_edge.estimation.limits import LimitTable
 from koopline_edge.estimation.model import Model
 from koopline_edge.store.models import ModelShelf
 from koopline_edge.store.records import find_part
@@ -15,13 +16,26 @@ from koopline_edge.times import format_time
 
 
 def tell(part: str, site: Site, model: Model, new_normal: dict[str, float]) -> Plain:
-    story, line = find_part(site.state, part), model.line
+    story, line = find_part(site.state, part), site.fit(model.line)
+    limits = LimitTable(line).of(_product(story, line), slice(None))[:, 0].T.tolist()
     return {
         "part": part,
+        "limits": {
+            name: dict(zip(("target", "lower", "upper"), own, strict=True))
+            for name, own in zip(line.quality, limits, strict=True)
+        },
         "stages": [_stage(story, line, number) for number in range(len(line.stages))],
         "messages": story["messages"],
         **_traces(story, site, model, new_normal),
     }
+
+
+def _product(story: Plain, line: Line) -> Floats:
+    """Its label's code, or NaN where it is not known."""
+    for row in story["exits"]:
+        if line.product in (names := list(line.stages[row["stage"]].signals)):
+            return np.array([row["signals"][names.index(line.product)]])
+    return np.array([np.nan])
 
 
 def _stage(story: Plain, line: Line, number: int) -> Plain:

@@ -8,9 +8,8 @@ import msgspec
 
 from koopline_edge.advice.evidence import stage_numbers
 from koopline_edge.arrays import Plain
-from koopline_edge.batches import Status
+from koopline_edge.engine import Output
 from koopline_edge.errors import UserError
-from koopline_edge.times import SECOND, format_time
 from koopline_edge.web import metrics
 from koopline_edge.web.commissioning import TagBoard, waiting_parts
 from koopline_edge.web.recent import Recent
@@ -26,19 +25,13 @@ _FRESH_SECONDS = 0.5
 class Views:
     def __init__(self, daemon: "Daemon") -> None:
         self._daemon = daemon
-        self.recent, self._tags = Recent(daemon.line), TagBoard(daemon.line)
+        self.recent, self._tags = Recent(daemon.line), TagBoard(daemon.line, daemon.site.sources)
         self.recent.recall(daemon.site.state, daemon.line, daemon.pipeline.engine.model.bundle.id)
-        daemon.observers.append(self.recent.observe)
+        daemon.observers.append(self._observe)
         daemon.listeners.append(self._tags.listen)
-        self._what_if = WhatIf(daemon.pipeline.engine.model)
+        self.what_if = WhatIf(daemon.pipeline.engine.model, since=0)
         self._shared: dict[tuple[str, ...], bytes] = {}
         self._shared_since = 0.0
-
-    @property
-    def what_if(self) -> WhatIf:
-        if self._what_if.model is not (model := self._daemon.pipeline.engine.model):
-            self._what_if = WhatIf(model)
-        return self._what_if
 
     def refresh(self) -> None:
         """Whoever has changed something sees it at once."""
@@ -64,6 +57,12 @@ class Views:
     def metrics(self) -> bytes:
         ages = {name: stage["age"] if stage else None for name, stage in self._last_exits().items()}
         return metrics.exposition(self._daemon.status(), ages)
+
+    def _observe(self, output: Output) -> None:
+        if self.what_if.model is not (model := self._daemon.pipeline.engine.model):
+            self.what_if = WhatIf(model, since=self._daemon.intake.clock.read())
+            self.refresh()
+        self.recent.observe(output)
 
     def _share(self, build: Callable[[], Plain], *key: str) -> bytes:
         if (moment := time.monotonic()) - self._shared_since > _FRESH_SECONDS:
@@ -101,7 +100,7 @@ class Views:
             },
             "quality": {
                 name: index.model_dump(include={"unit", "target", "lower", "upper", "goal"})
-                | {"by_product": bool(index.products), "spread": spreads[name]}
+                | {"spread": spreads[name]}
                 for name, index in line.quality.items()
             },
             "what_if": self.what_if.ranges(),
@@ -122,28 +121,12 @@ class Views:
 
     def _last_exits(self) -> dict[str, Plain | None]:
         clock = self._daemon.intake.clock.read()
-        return {
-            stage.name: _last_exit(exits, list(stage.quality), clock)
-            if (exits := self.recent.exits(n))
-            else None
-            for n, stage in enumerate(self._daemon.line.stages)
-        }
+        stages = enumerate(self._daemon.line.stages)
+        return {stage.name: self.recent.last_exit(number, clock) for number, stage in stages}
 
     def _commissioning(self) -> Plain:
         daemon, clock = self._daemon, self._daemon.intake.clock.read()
         return {
-            "tags": self._tags.rows(clock),
+            "tags": self._tags.rows(clock, has_broker=daemon.broker.problem is None),
             "waiting": waiting_parts(daemon.line, daemon.pipeline.engine.tracker.ledger, clock),
         }
-
-
-def _last_exit(exits: Plain, indices: list[str], clock: int) -> Plain:
-    keys = ("value", "low", "high", "lower", "upper")
-    rows = zip(*(exits[key][-1].tolist() for key in keys), strict=True)
-    return {
-        "part": exits["part"][-1],
-        "time": format_time(int(exits["time"][-1])),
-        "age": round((clock - int(exits["arrival"][-1])) / SECOND, 1),
-        "status": Status(int(exits["status"][-1])).name.lower(),
-        "quality": {name: dict(zip(keys, row, strict=True)) for name, row in zip(indices, rows, strict=True)},
-    }

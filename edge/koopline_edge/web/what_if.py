@@ -17,8 +17,9 @@ _PARTS_FOR_SETTING = 3
 
 
 class WhatIf:
-    def __init__(self, model: Model) -> None:
-        self.model, self._line = model, model.line
+    def __init__(self, model: Model, since: int) -> None:
+        """Parts that arrived before `since` carry another model's corrections."""
+        self.model, self._line, self._since = model, model.line, since
         self._evidence = Evidence.from_plain(model.bundle.sections["advice"])
         signals = list(self._line.signals)
         self._controls = [signals[column] for column in self._evidence.controls]
@@ -36,7 +37,7 @@ class WhatIf:
     def latest_parts(self, estimator: Estimator, recent: Recent) -> tuple[Floats, Floats]:
         """Copies of their features, and of the gauge feedback's correction to each quality index."""
         exits = [recent.exits(stage) for stage in range(len(self._line.stages))]
-        if all(exits):
+        if all(rows and rows["arrival"][-1] >= self._since for rows in exits):
             serials = exits[-1]["serial"][-_PARTS_USED:]
             features = np.concatenate([estimator.features_of(n, serials) for n in range(len(exits))], axis=2)
             if len(features := features[~np.isnan(features).any(axis=(1, 2))]):

@@ -1,7 +1,7 @@
 // The suggestions that stand, with what they should gain, or the reason why there are none.
 
 import { heading, html, note, partLink, show, table } from "./dom.js";
-import { amount, count, duration, NOTHING, percent, quality, withUnit } from "./format.js";
+import { amount, count, duration, NOTHING, percent, presentIndex, quality, withUnit } from "./format.js";
 
 const FOR_PARTS_SHOWN = 1;
 const INDICES_SHOWN = 6;
@@ -28,7 +28,7 @@ function suggestion(app, messages) {
   const { part, expires } = messages[0];
   const left = (Date.parse(expires) - Date.parse(app.live.status.time)) / 1000;
   const expected = Object.entries(Object.assign({}, ...messages.map((message) => message.expected)))
-    .map(([name, figures]) => ({ name, ...figures, index: app.line.quality[name] }));
+    .map(([name, figures]) => ({ name, ...figures, index: presentIndex(app, name) }));
   const size = ({ mean, sd }) => Math.hypot(mean[1] - mean[0], sd[1] - sd[0]) / (sd[0] || 1);
   const largest = [...expected].sort((a, b) => size(b) - size(a)).slice(0, INDICES_SHOWN);
   return html("article.suggestion",
@@ -46,12 +46,13 @@ function suggestion(app, messages) {
 }
 
 /** The change in the typical miss of the target, or in the mean where there is only a better direction. */
-function gain({ mean, sd, index }) {
-  if (index.target === null || index.by_product) {
-    const change = (mean[1] - mean[0]) * { min: -1, max: 1 }[index.goal];
+function gain({ mean, sd, index: { target, lower, upper, goal } }) {
+  const aim = target ?? (goal || lower === null || upper === null ? null : (lower + upper) / 2);
+  if (aim === null) {
+    const change = (mean[1] - mean[0]) * { min: -1, max: 1 }[goal];
     return Math.abs(change) > 0.05 * sd[0] ? (change > 0 ? "better" : "worse") : NOTHING;
   }
-  const [before, after] = [0, 1].map((when) => Math.hypot(mean[when] - index.target, sd[when]));
+  const [before, after] = [0, 1].map((when) => Math.hypot(mean[when] - aim, sd[when]));
   const share = 1 - after / before;
   return Math.abs(share) >= 0.005 ? `${percent(Math.abs(share))} ${share > 0 ? "closer" : "further"}` : NOTHING;
 }

@@ -46,5 +46,12 @@ export const capital = (text) => text[0].toUpperCase() + text.slice(1);
 export const isOut = (value, { lower, upper }) =>
   value != null && ((lower != null && value < lower) || (upper != null && value > upper));
 
+/** A quality index with the target and limits of the latest part, since each product may have its own. */
+export function presentIndex({ line, live }, name) {
+  const stage = line.stages.find((each) => each.quality.includes(name));
+  const { target, lower, upper } = live.stages[stage.name]?.quality[name] ?? line.quality[name];
+  return { ...line.quality[name], target, lower, upper };
+}
+
 /** Only trouble has a tone. */
-export const STATUS_TONES = { degraded: "medium", unfamiliar: "medium", none: "medium" };
+export const STATUS_TONES = { degraded: "medium", unfamiliar: "medium", none: "medium", late: "medium" };

@@ -1,9 +1,11 @@
 // The line as its stages. Each shows its state, and its latest estimates against their limits.
 
 import { chip, html, partLink, show, svg } from "./dom.js";
-import { capital, count, duration, isOut, NOTHING, quality, spanOf, STATUS_TONES } from "./format.js";
+import { capital, count, duration, isOut, moment, NOTHING, quality, spanOf, STATUS_TONES } from "./format.js";
 
 const INDICES_SHOWN = 3;
+// With these, the figures are not those of the present part.
+const OUTDATED = new Map([["none", "Part given up"], ["late", "Late"], ["stale", "No recent part"]]);
 
 export function drawStages(app) {
   show("stages", app.line.stages.map((stage) => stageCard(app, stage)));
@@ -24,15 +26,20 @@ function stageCard(app, stage) {
     html("div.heading",
       html("button.name", { onclick: choose, "aria-pressed": String(chosen), title: "Chart this stage" }, stage.name),
       chip(state, tone)),
-    html("div.indices",
+    html("div.indices", { class: OUTDATED.has(last?.status) && "outdated" },
       stage.quality.filter((name) => worst.includes(name))
         .map((name) => indexRow(name, app.line.quality[name], last?.quality[name])),
       more > 0 && html("span.muted.whole", `and ${more} more`),
       !stage.quality.length && html("span.muted.whole", "No quality index")),
     html("p.foot",
-      html("span", last ? [partLink(last.part), last.age < 2 ? " just left" : ` left ${duration(last.age)} ago`] : "No part has left"),
+      html("span", last ? [partLink(last.part), whenItLeft(last)] : "No part has left"),
       html("span", `${count(app.live.status.tracking.waiting[stage.name])} on the way`)),
   );
+}
+
+function whenItLeft({ status, time, age }) {
+  if (status === "late") return ` left at ${moment(time)}`;
+  return age < 2 ? " just left" : ` left ${duration(age)} ago`;
 }
 
 function stateOf(live, stage, last) {
@@ -43,7 +50,7 @@ function stateOf(live, stage, last) {
   if (noticed) return ["In alarm", noticed.priority];
   if (!live.status.tracking.running) return ["Stopped"];
   if (!last) return ["Waiting"];
-  return [last.status === "ok" ? "Normal" : capital(last.status), STATUS_TONES[last.status]];
+  return [last.status === "ok" ? "Normal" : OUTDATED.get(last.status) ?? capital(last.status), STATUS_TONES[last.status]];
 }
 
 function indexRow(name, index, estimate) {

@@ -30,7 +30,9 @@ export async function openStory(app, part) {
   if (part === wanted) show("story", content);
 }
 
-function tell(line, story) {
+function tell(whole, story) {
+  const indices = Object.entries(whole.quality).map(([name, index]) => [name, { ...index, ...story.limits[name] }]);
+  const line = { ...whole, quality: Object.fromEntries(indices) };
   return [
     html("div.tiles", story.stages.map((stage) => stageCard(line, stage))),
     html("section.card", heading("What moved it from a usual part"),

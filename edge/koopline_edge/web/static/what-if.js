@@ -2,7 +2,7 @@
 
 import { get } from "./client.js";
 import { heading, html, note, show, table } from "./dom.js";
-import { amount, isOut, quality, signed, spanOf, withUnit } from "./format.js";
+import { amount, isOut, presentIndex, quality, signed, spanOf, withUnit } from "./format.js";
 
 const ASK_AGAIN_MS = 3000;
 const STEPS = 100;
@@ -66,7 +66,7 @@ function result(app) {
         html("strong", withUnit(amount(onGrid(answer.to, Math.round)), signal.unit)))),
     table(["Mean of", "#Now", "#Then", "#Change"], all.filter((each) => largest.includes(each)).map((each) => {
       const [name, { now, then, doubt }] = each;
-      const index = app.line.quality[name];
+      const index = presentIndex(app, name);
       return [name, quality(now, index),
         html("span", { class: isOut(then, index) && "trouble-text" }, quality(then, index)),
         `${signed(then - now, spanOf(index))} ± ${quality(doubt, index)}`];
