@@ -78,12 +78,14 @@ def test_a_part_whose_id_is_markup_tells_its_story_as_text(page, web):
     expect(page.locator("#story")).to_contain_text("no record of a part '<i>nobody'")
 
 
-def test_every_view_fits_a_tablet_and_tags_can_be_filtered(page, web):
-    page.set_viewport_size({"width": 768, "height": 1024})
+@pytest.mark.parametrize(("width", "height"), [(768, 1024), (1024, 768)])
+def test_every_view_fits_a_tablet_and_tags_can_be_filtered(page, web, width, height):
+    page.set_viewport_size({"width": width, "height": height})
     for place, drawn in (("line", ".plot"), ("part=P000200", ".traces"), ("commissioning", "#tags td")):
         page.goto(f"{web.url}#{place}")
         expect(page.locator(drawn).first).to_be_visible()
-        assert page.locator("html").evaluate("root => root.scrollWidth") <= 768
+        cut_off = "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.innerText)"
+        assert page.locator("html, .scroll, .label").evaluate_all(cut_off) == []
     page.get_by_label("Filter tags").fill("melt")
     expect(page.locator("#tags td:first-child")).to_have_text(["MeltTemperature", "MeltPressure"])
 

@@ -48,8 +48,10 @@ function tell(whole, story) {
 
 function stageCard(line, stage) {
   const state = { ok: "Normal", none: "Given up" }[stage.status] ?? capital(stage.status ?? "not passed");
+  const isBad = Object.entries(stage.quality ?? {})
+    .some(([name, { value, reading }]) => isOut(reading ?? value, line.quality[name]));
   const top = heading(stage.stage, html("span.muted", stage.time && `${moment(stage.time)} `,
-    chip(state, STATUS_TONES[stage.status])));
+    isBad && stage.status === "ok" ? chip("Out of limits", "high") : chip(state, STATUS_TONES[stage.status])));
   if (!stage.signals) return html("section.card", top, note(stage.reason ? `${capital(stage.reason)}.` : "No record."));
   const figure = (value, index) => html("span", { class: isOut(value, index) && "trouble-text" }, quality(value, index));
   const indices = Object.entries(stage.quality).map(([name, { value, low, high, reading }]) => {
@@ -73,7 +75,7 @@ function traceCard(line, trace) {
   const ranked = Object.entries(trace.signals).map(([name, { began }]) => [name, began])
     .sort((a, b) => Math.abs(b[1]) - Math.abs(a[1]));
   const others = ranked.slice(SIGNALS_SHOWN).reduce((sum, [, share]) => sum + share, 0);
-  const rests = [["Other signals", others], ["Gauge correction", trace.correction], ["Reading less estimate", trace.unexplained]];
+  const rests = [["Other signals", others], ["Gauge correction", trace.correction], ["Unexplained", trace.unexplained]];
   const shares = [...ranked.slice(0, SIGNALS_SHOWN), ...rests].filter(([, share]) => share);
   const reach = Math.max(span / 10, ...shares.map(([, share]) => Math.abs(share)));
   const bar = (share) => svg("svg.bars", { "aria-hidden": "true" },
