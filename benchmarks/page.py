@@ -47,8 +47,8 @@ class Player:
         return self.running.cpu_seconds() - cpu, time.perf_counter() - start
 
     @property
-    def megabytes(self):
-        return self.running.process.memory_info().rss / 1e6
+    def requests(self):
+        return self.running.daemon.ask("status")["services"].get("web", {}).get("requests", 0)
 
 
 def open_page(browser, url):
@@ -77,7 +77,10 @@ def measure(work, folder, browser, rounds, flood, paced):
 
         def trial(name, player):
             cpu, seconds = player.play(paced, PER_SECOND)
-            results.setdefault(name, []).append((flood / player.play(flood)[0], cpu / seconds))
+            before = player.requests
+            flood_cpu, flood_seconds = player.play(flood)
+            asked = (player.requests - before) / flood_seconds
+            results.setdefault(name, []).append((flood / flood_cpu, cpu / seconds, asked))
 
         for _ in range(rounds):
             trial("no web section", plain)
@@ -85,26 +88,25 @@ def measure(work, folder, browser, rounds, flood, paced):
             pages, times = zip(*(open_page(browser, url) for _ in range(PAGES)), strict=True)
             loads.append(times[0])
             trial(f"{PAGES} pages open", served)
+            # The browser shares the processor, which slows even a daemon that serves it nothing.
+            trial("no web section, browser busy", plain)
             for page in pages:
                 page.close()
-            # Twice a round, so that both daemons remember as many parts when their memory is compared.
-            trial("no web section", plain)
-        megabytes = plain.megabytes, served.megabytes
     medians = {name: [median(column) for column in zip(*rows, strict=True)] for name, rows in results.items()}
-    return loads, medians, megabytes
+    return loads, medians
 
 
-def report(name, loads, results, megabytes):
+def report(name, loads, results):
     print(f"\n{name}: charts drawn after {median(loads):.0f} ms, at worst {max(loads):.0f} (target: 1,000)")
-    print(f"{'':16}{'messages per CPU-second':>26}{f'share of a core at {PER_SECOND}/s':>26}")
-    for row, (rate, share) in results.items():
-        print(f"{row:16}{rate:26,.0f}{share:26.1%}")
-    _, closed, opened = results.values()
     print(
-        f"{PAGES} pages cost {1 - opened[0] / closed[0]:.1%} of the throughput (target: under 10%),", end=" "
+        f"{'':30}{'messages per CPU-second':>26}{f'share of a core at {PER_SECOND}/s':>26}{'requests/s':>12}"
     )
-    print(f"and {opened[1] - closed[1]:.1%} of a core on a quiet line.")
-    print(f"Memory at the end: {megabytes[1]:.1f} MB, against {megabytes[0]:.1f} MB without a web section.")
+    for row, (rate, share, asked) in results.items():
+        print(f"{row:30}{rate:26,.0f}{share:26.1%}{asked:12.0f}")
+    _, closed, opened, beside = results.values()
+    print(f"{PAGES} pages cost {1 - opened[0] / beside[0]:.1%} of the throughput (target: under 10%),")
+    print(f"or {1 - opened[0] / closed[0]:.1%} with the browser's own load on this machine,")
+    print(f"and {opened[1] - beside[1]:.1%} of a core on a quiet line.")
 
 
 def main():
