@@ -6,6 +6,7 @@ import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from pydantic import ValidationError
 
@@ -151,6 +152,12 @@ def test_with_users_all_needs_a_login_over_tls_and_a_viewer_changes_nothing(tmp_
             ("log in", "ann (page, 127.0.0.1)"),
             ("press", "ann (page, 127.0.0.1)"),
         ]
+        with ExitStack() as stack:
+            for _ in range(2 * MAX_CONNECTIONS):
+                stack.enter_context(socket.create_connection(("127.0.0.1", web.port), 30))
+            assert web.get("/healthz").status == 200
+            assert psutil.Process(site.daemon.process.pid).num_fds() < 1.5 * MAX_CONNECTIONS
+        assert "Traceback" not in site.daemon.log
         said = site.daemon.log + str(site.daemon.ask("status")) + str(audit(site.daemon))
         assert not any(secret in said for secret in (*PASSWORDS.values(), session))
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import socket
+import ssl
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -23,6 +25,8 @@ _BURST_SECONDS = 0.5
 # Only clients that hang up without their answers can make a line this long.
 _LONGEST_WAIT_SECONDS = 1
 _PATIENCE_SECONDS = 30
+_HANDSHAKE_SECONDS = 5
+_RETRY_SECONDS = 0.1
 _ALWAYS_SENT = [
     (
         "content-security-policy",
@@ -83,7 +87,31 @@ class Connections:
     def __len__(self) -> int:
         return len(self._open)
 
-    async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def accept(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
+        """A server of asyncio's own would hold any number of connections that never finish their TLS handshake."""
+        listener.setblocking(False)
+        greetings: list[asyncio.Task[None]] = []
+        while True:
+            try:
+                client, _ = await asyncio.get_running_loop().sock_accept(listener)
+            except OSError:
+                # The client has left already, or there is no descriptor to spare just now.
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            greetings = [greeting for greeting in greetings if not greeting.done()]
+            if len(greetings) >= MAX_CONNECTIONS:
+                greetings.pop(0).cancel()
+            greetings.append(asyncio.create_task(self._greet(client, tls)))
+            await asyncio.sleep(0)
+
+    async def _greet(self, client: socket.socket, tls: ssl.SSLContext | None) -> None:
+        protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader(), self._converse)
+        with suppress(OSError):
+            await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: protocol, client, ssl=tls, ssl_handshake_timeout=_HANDSHAKE_SECONDS if tls else None
+            )
+
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if len(self._open) >= MAX_CONNECTIONS:
             self._drop(next(iter(self._open)))
         self._open[writer] = None

@@ -1,6 +1,5 @@
 """The listener: the page's own files and the health checks, with the API behind them."""
 
-import asyncio
 import logging
 import socket
 import ssl
@@ -20,7 +19,6 @@ from koopline_edge.web.metrics import problems
 if TYPE_CHECKING:
     from koopline_edge.daemon.service import Daemon
 
-_HANDSHAKE_SECONDS = 5
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
 logger = logging.getLogger(__name__)
@@ -30,7 +28,7 @@ class WebServer:
     def __init__(self, settings: Web, daemon: "Daemon") -> None:
         self._daemon = daemon
         self._access = Access(settings, read_token(daemon.site.state))
-        self._tls = settings.tls and _tls_context(settings.tls)
+        self._tls = _tls_context(settings.tls) if settings.tls else None
         self._files = _read_files()
         self._api = Api(settings, daemon, self._access)
         self._connections = Connections(self._respond)
@@ -38,15 +36,9 @@ class WebServer:
         self._url = _url(settings, *self._listener.getsockname()[:2])
 
     async def run(self) -> None:
-        server = await asyncio.start_server(
-            self._connections.converse,
-            sock=self._listener,
-            ssl=self._tls,
-            ssl_handshake_timeout=_HANDSHAKE_SECONDS if self._tls else None,
-        )
         logger.info("The page is at %s.", self._url)
-        with closing(self._connections), closing(server):
-            await asyncio.Event().wait()
+        with closing(self._connections), closing(self._listener):
+            await self._connections.accept(self._listener, self._tls)
 
     def status(self) -> Plain:
         return {
