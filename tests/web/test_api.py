@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from koopline_edge.config.line import Quality
+from koopline_edge.estimation.bundle import Bundle, read_bundle, write_bundle
 from koopline_edge.web.api import _ALARM_ACTIONS
 from koopline_edge.web.metrics import exposition
 from koopline_edge.web.recent import PARTS_KEPT
@@ -156,7 +158,7 @@ def test_a_new_line_shows_its_tags_and_why_a_part_waits_and_is_ready_while_its_b
         assert any(entry["level"] == "warning" and "malformed" in entry["event"] for entry in entries)
 
 
-def test_alarms_can_be_attended_to_and_they_and_the_charts_outlive_a_restart(tmp_path, seals_model):
+def test_alarms_and_charts_outlive_a_restart_and_a_what_if_waits_for_a_new_models_part(tmp_path, seals_model):
     with serving(tmp_path, seals_model) as site:
         web = run_into_trouble(site).web
         alarm = next(
@@ -183,4 +185,15 @@ def test_alarms_can_be_attended_to_and_they_and_the_charts_outlive_a_restart(tmp
         for key, column in before[0].items():
             assert series[key] == pytest.approx(column, abs=2e-5), key
         assert np.isfinite(web.get("/api/what-if", control="ScrewSpeed").json["quality"]["Width"]["now"])
+
+        bundle = read_bundle(seals_model)
+        bundle.line.stages[1].quality["Width"] = Quality(upper=14)
+        write_bundle(Bundle(bundle.line, bundle.graphs, bundle.sections), tmp_path / "new.koop")
+        assert (
+            command("koopline-edge", "install", site.daemon.site_file, tmp_path / "new.koop").returncode == 0
+        )
+        assert web.get("/api/line").json["quality"]["Width"]["upper"] == 14
+        assert "nothing to start from" in web.get("/api/what-if", control="ScrewSpeed").json["error"]
+        send_all(site.plant, stage_messages(PARTS + 1)[-3:])
+        wait_until(lambda: web.get("/api/what-if", control="ScrewSpeed").status == 200, 30, str)
         assert "Traceback" not in site.daemon.log

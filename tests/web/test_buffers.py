@@ -9,7 +9,6 @@ from koopline_edge.config.line import Line
 from koopline_edge.config.sources import OpcUaSource
 from koopline_edge.daemon.logs import JsonLine
 from koopline_edge.engine import Engine
-from koopline_edge.errors import UserError
 from koopline_edge.estimation.bundle import read_bundle
 from koopline_edge.estimation.model import Model
 from koopline_edge.events import BAD, Command, Samples, SourceState, Tick, label_code
@@ -17,7 +16,6 @@ from koopline_edge.times import SECOND
 from koopline_edge.tracking import Tracker
 from koopline_edge.web.commissioning import TagBoard, waiting_parts
 from koopline_edge.web.recent import PARTS_KEPT, Recent
-from koopline_edge.web.what_if import WhatIf
 from koopline_trainer.simulator import Simulation, demo_line
 
 TAGGED = Line.model_validate(
@@ -77,15 +75,6 @@ def test_a_stages_figures_are_not_passed_off_as_current_when_late_stale_or_an_ea
     assert status_after(simulation.step(1, 1).event(), 61) == "stale"
     assert status_after(last := simulation.step(1, 1).event(), behind=True) == "late"
     assert status_after(Command(last.arrival[0].item(), "scrap", {"part": entering.ids[3]}, "ann")) == "none"
-
-
-def test_a_what_if_never_adds_an_earlier_models_correction(seals_model):
-    engine, simulation = Engine(Model(read_bundle(seals_model))), Simulation(demo_line(), 1)
-    recent = Recent(engine.line)
-    recent.observe(engine.process([simulation.step(stage, 5).event() for stage in range(3)]))
-    assert WhatIf(engine.model, since=0).latest_parts(engine.estimator, recent)
-    with pytest.raises(UserError, match="nothing to start from"):
-        WhatIf(engine.model, since=recent.exits(2)["arrival"][-1] + 1).latest_parts(engine.estimator, recent)
 
 
 def test_each_tag_shows_its_last_value_its_age_and_its_quality():

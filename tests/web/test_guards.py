@@ -17,7 +17,7 @@ from koopline_edge.web import http
 from koopline_edge.web.access import Access
 from koopline_edge.web.http import MAX_CONNECTIONS, Refusal, Request
 from tests.support.daemon import DaemonProcess, command
-from tests.support.page import bearer
+from tests.support.page import PageClient, bearer
 from tests.web.rig import PANEL, audit, self_signed, serving
 
 HORN = {"name": "horn"}
@@ -152,6 +152,8 @@ def test_with_users_all_needs_a_login_over_tls_and_a_viewer_changes_nothing(tmp_
             ("log in", "ann (page, 127.0.0.1)"),
             ("press", "ann (page, 127.0.0.1)"),
         ]
+        with pytest.raises(OSError):
+            PageClient(web.url).get("/")
         with ExitStack() as stack:
             for _ in range(2 * MAX_CONNECTIONS):
                 stack.enter_context(socket.create_connection(("127.0.0.1", web.port), 30))
