@@ -172,6 +172,19 @@ def test_neither_a_line_file_nor_a_history_is_overwritten(tmp_path):
     history, other = written(tmp_path, "Force,Width\n1,2\n3,5\n", "mine")
     with pytest.raises(UserError, match="--force"):
         init([history], other)
-    with pytest.raises(UserError, match="one of the history files"):
+    with pytest.raises(UserError, match="would overwrite"):
         init([history], history, force=True)
     assert other.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("signals", "stages"),
+    [
+        (["Press_Force", "Press_Stroke", "Oven_Heat", "Oven_Fan"], ["press", "oven"]),
+        (["Stroke_mean", "Stroke_max", "Heat_mean", "Heat_sd"], ["process"]),
+        (["Temp_In", "Temp_Out", "Pressure_In", "Pressure_Out"], ["process"]),
+    ],
+)
+def test_names_that_begin_alike_make_a_stage_only_if_they_name_a_machine(tmp_path, signals, stages):
+    line, _ = drafted(tmp_path, dict(zip([*signals, "Width"], drifts(0, 5), strict=True)))
+    assert [stage.name for stage in line.stages] == stages

@@ -14,14 +14,5 @@ from koopline_trainer.commands.train import train
 def main() -> None:
     run_program(
         "Train and evaluate quality models for a production line.",
-        [
-            replay,
-            design,
-            sign,
-            init,
-            train,
-            demo,
-            simulate,
-            evaluate,
-        ],
+        [demo, init, train, evaluate, replay, design, simulate, sign],
     )

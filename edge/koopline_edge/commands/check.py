@@ -24,8 +24,11 @@ def check(
 ) -> None:
     """Test the box, the site file, the model, the connections and every tag. The daemon may be running."""
     from koopline_edge.checks.support import write_support_archive
+    from koopline_edge.commands.destination import check_destination
     from koopline_edge.daemon.logs import escape
 
+    if support:
+        check_destination(support, "--support", [site_file])
     verdicts, lines = [], []
     for finding in _findings(site_file, seconds):
         verdicts.append(finding.ok)

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from koopline_trainer.commands.file_options import Decimal, Encoding, history_settings
+
 _AIMS = "Aims"
 _SEARCH = "Search"
 
@@ -64,10 +66,13 @@ def design(
     seed: Annotated[
         int, Option(min=0, help="For the search and the bootstrap.", rich_help_panel=_SEARCH)
     ] = 0,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
 ) -> None:
     """Find the controls that matter, and settings that hold a response steady against noise."""
     import msgspec
 
+    from koopline_edge.commands.destination import check_destination
     from koopline_edge.errors import UserError
     from koopline_trainer.design import request as asked
     from koopline_trainer.design.console import print_findings
@@ -77,9 +82,9 @@ def design(
 
     if alpha is not None and (goal or objective not in (None, "weighted")):
         raise UserError("--alpha belongs to --objective weighted, with a --target.")
-    table = read_table(data)
-    if report and report.exists() and report.samefile(data):
-        raise UserError(f"--report would overwrite {data}. Name another file.")
+    if report:
+        check_destination(report, "--report", [data])
+    table = read_table(data, history_settings(decimal=decimal, encoding=encoding))
     known = set(table.columns)
     columns = [asked.column_names([option], known) for option in response]
     responses = asked.parse_responses(columns, target or [], goal, weight or [])

@@ -30,17 +30,17 @@ def evaluate(
     import msgspec
     import numpy as np
 
+    from koopline_edge.commands.destination import check_destination
     from koopline_edge.errors import UserError
     from koopline_edge.estimation.bundle import read_bundle
     from koopline_edge.estimation.model import Model
-    from koopline_trainer.commands.destination import check_destination
     from koopline_trainer.evaluation.assessment import assess
     from koopline_trainer.evaluation.summary import figures, verdicts
     from koopline_trainer.history import read_history
     from koopline_trainer.parts import collect_parts
 
     if report:
-        check_destination(report, "--report")
+        check_destination(report, "--report", [model, *history])
     loaded = Model(read_bundle(model), "cpu")
     records = read_history(loaded.line, history, need_quality=False)
     parts = collect_parts(loaded.line, records.events())

@@ -54,20 +54,22 @@ def train(
     from rich.console import Console
     from rich.progress import Progress
 
+    from koopline_edge.commands.destination import check_destination
     from koopline_edge.config.line import Line
     from koopline_edge.config.loading import load
     from koopline_edge.errors import UserError
     from koopline_edge.estimation.bundle import write_bundle
-    from koopline_trainer.commands.destination import check_destination
     from koopline_trainer.history import read_history
     from koopline_trainer.parts import collect_parts
 
     if elbow and latent:
         raise UserError("--latent and --elbow both set the latent size. Give one of them.")
-    check_destination(output, "-o")
+    check_destination(output, "-o", [line, *history])
     report = report or output.with_suffix(".report.html")
-    check_destination(report, "--report")
+    check_destination(report, "--report", [line, *history, output])
     described = load(line, Line)
+    if not described.quality:
+        raise UserError(f"{line} has nothing to estimate. List what is measured under a stage's `quality:`.")
     records = read_history(described, history, need_quality=True)
     parts = collect_parts(described, records.events())
     for note in records.notes:

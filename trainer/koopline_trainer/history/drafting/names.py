@@ -29,4 +29,8 @@ QUALITY = _any_of(
 NOISE = _any_of(r"ambient outside outdoor humidity weather raw incoming supplier api property feed$ shift")
 CONTROL = _any_of("c_actual$ speed rpm flow rate dosing dose valve gap set mv cmd command")
 UNCONTROLLED = _any_of("u_actual$")
+STATISTIC = _any_of("mean avg average median min max sd std stdev range change sum total")
+MEASURE = re.compile(
+    r"(temp|temperature|pressure|speed|flow|level|force|torque|current|voltage|power|vibration)\d*"
+)
 LAB_FILE = _any_of(r"lab\w* lims qc quality gauges? inspections? readings?")

@@ -107,7 +107,10 @@ def _by_prefix(used: list[Column]) -> list[StageDraft]:
     homes = {column.name: _prefix(column.name) for column in used}
     machines = [column for column in used if column.use == "signal" and column.keys["role"] != "noise"]
     counts = Counter(homes[column.name] for column in machines)
-    order = [prefix for prefix, count in counts.items() if count > 1]
+    # Force_mean and Force_max are one signal, and Temp_In and Temp_Out one kind of signal: neither is a machine.
+    stems = {(homes[c.name], *names.STATISTIC.sub("", names.words(c.name)).split()) for c in machines}
+    distinct = Counter(stem[0] for stem in stems)
+    order = [prefix for prefix in counts if distinct[prefix] > 1 and not names.MEASURE.fullmatch(prefix)]
     if sum(counts[prefix] for prefix in order) < 0.8 * len(machines):
         return []
     return _grouped(used, homes, order, "guess from how the names begin")
