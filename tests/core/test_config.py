@@ -4,6 +4,7 @@ import pytest
 
 from koopline_edge.config.line import Line
 from koopline_edge.config.loading import load
+from koopline_edge.config.secrets import Secret
 from koopline_edge.config.site import read_site
 from koopline_edge.errors import UserError
 
@@ -47,6 +48,14 @@ def test_a_line_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
             "line 6: stages.1.signals.ScrewSpeed.rol: unknown key. Did you mean role?",
         ),
         ("max: 13", "max: 9", "line 6: stages.1.signals.ScrewSpeed: min must be below max"),
+        ("13.0", "13,0", "line 10: .*a comma has cut a number"),
+        ("13.0", "13 mm", "line 10: .*without a unit"),
+        ("role: control", "role:control", "line 6: .*a space after the colon"),
+        ("role: control", "target: 3", "line 6: .*belongs elsewhere"),
+        ("role: control", "unit: %", "line 6: '%' cannot begin .*Put quotes"),
+        ("role: control", "missing: 0", "line 6: .*square brackets"),
+        ("name: extruder", "name:", "line 1: name: this has no value"),
+        ("product: Recipe", "time: Width", "Width is both the `time` column and"),
         ("2min", "soon", "line 6: .*a number and a unit"),
         ("upper: 13.2", "upper: 12", "line 10: .*must rise"),
         ("upper: 13.2", "upper: .nan", "line 10: .*finite"),
@@ -128,3 +137,21 @@ def test_every_example_line_file_loads():
     files = list((Path(__file__).parents[2] / "examples").glob("*/line*.yaml"))
     assert files
     assert all(load(path, Line).stages for path in files)
+
+
+def test_pasted_spaces_and_leading_zeros_mean_what_they_look_like(tmp_path):
+    line = load(
+        saved(tmp_path, LINE.replace("min: 10", "min: 010, setpoint: 0107").replace(" ", "\xa0")), Line
+    )
+    assert (line.signals["ScrewSpeed"].min, line.signals["ScrewSpeed"].setpoint) == (10, "0107")
+
+
+def test_a_line_file_in_place_of_a_site_file_is_named_as_such(tmp_path):
+    with pytest.raises(UserError, match="is not a site file, which has model, state, mqtt"):
+        read_site(saved(tmp_path, LINE))
+
+
+def test_a_secret_ends_before_the_blanks_that_editors_add_and_is_not_empty(tmp_path):
+    assert Secret.model_validate({"file": saved(tmp_path, "a b \r\n\r\n", "secret")}).reveal() == "a b"
+    with pytest.raises(UserError, match="is empty"):
+        Secret.model_validate({"file": saved(tmp_path, "\n", "secret")}).reveal()

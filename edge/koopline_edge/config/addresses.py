@@ -21,6 +21,10 @@ def server_at(address: str, settings: dict[str, object]) -> OpcUaConnection:
 def broker_at(address: str, settings: dict[str, object]) -> Mqtt:
     """From mqtt://host:port, mqtts://host:port, or the path of a site file."""
     if "://" not in address:
+        if not Path(address).exists():
+            raise UserError(
+                f"There is no site file {address}. Name one, or write a whole address such as mqtt://host:1883."
+            )
         return read_site(Path(address)).mqtt
     try:
         url = urlsplit(address)

@@ -124,6 +124,11 @@ class Line(Section):
         for names in (stages, values):
             if repeated := [name for name, count in Counter(names).items() if count > 1]:
                 raise ValueError(f"{repeated[0]} is used twice. Names must be unique across the line")
+        for key, column in (("time", self.time), ("part", self.part)):
+            if column in values:
+                raise ValueError(
+                    f"{column} is both the `{key}` column and a signal or quality index. Remove one"
+                )
         if self.product:
             home = next((stage for stage in self.stages if self.product in stage.signals), self.stages[0])
             listed = home.signals.get(self.product, Signal(role="noise"))

@@ -1,5 +1,6 @@
 """Reads a YAML file into a configuration model, with errors that name the line and the remedy."""
 
+import json
 import re
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -16,12 +17,28 @@ MAX_FILE_BYTES = 4_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 500_000
 _ERRORS_SHOWN = 5
+_TEXT = "tag:yaml.org,2002:str"
+_ZERO_PADDED = re.compile(r"[-+]?0\d+")
+# For pydantic's own errors, whose words are meant for programmers.
+_PROBLEMS = {
+    "model_type": "this should be a set of `key: value` settings.",
+    "dict_type": "this should be a set of `key: value` settings.",
+    "list_type": "this should be a list. Put square brackets round it, as in [0].",
+    "tuple_type": "this should be a list. Put square brackets round it, as in [0].",
+    "string_type": "this should be text. Put quotes round it.",
+    "float_parsing": "this should be a number. Write it with a decimal point and without a unit.",
+}
 
 Config = TypeVar("Config", bound=BaseModel)
 
 
 def load(path: Path, model: type[Config]) -> Config:
     root, content = _parse(path)
+    if content and content.keys().isdisjoint(model.model_fields):
+        keys = ", ".join(key for key, field in model.model_fields.items() if field.is_required())
+        raise UserError(
+            f"{path} is not a {model.__name__.lower()} file, which has {keys}. Name the right file."
+        )
     try:
         return model.model_validate(content, context={"folder": path.parent})
     except ValidationError as invalid:
@@ -41,7 +58,8 @@ def _parse(path: Path) -> tuple[yaml.Node, Any]:
     if len(data) > MAX_FILE_BYTES:
         raise UserError(f"{path} is over {MAX_FILE_BYTES:,} bytes. Check that it is the right file.")
     try:
-        loader = yaml.SafeLoader(data)
+        # Text pasted from a page or a mail has no-break spaces, which look like spaces and are not to YAML.
+        loader = yaml.SafeLoader(data.decode(json.detect_encoding(data)).replace("\xa0", " "))
         root = loader.get_single_node()
         if not isinstance(root, yaml.MappingNode):
             raise UserError(f"{path} holds no `key: value` settings. Check that it is the right file.")
@@ -49,17 +67,25 @@ def _parse(path: Path) -> tuple[yaml.Node, Any]:
         return root, loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        # The parser quotes words from the file, and one might be a password written there by mistake.
-        problem = re.sub(r" '(?!<)[^']{3,}'", "", error.problem or "")
+        raise UserError(f"{path}, line {line}: {_syntax_problem(error.problem or '')}") from None
+    except (yaml.YAMLError, UnicodeError):
         raise UserError(
-            f"{path}, line {line}: {problem}. Indent with spaces, and check the brackets and quotes."
+            f"{path} is not UTF-8 text. Check that it is the right file, and save it as UTF-8."
         ) from None
-    except yaml.YAMLError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:
         raise UserError(f"{path}: {error}. Put quotes round values that only look like dates.") from None
     except RecursionError:
         raise UserError(f"{path} nests more than {MAX_DEPTH} levels deep. Check its brackets.") from None
+
+
+def _syntax_problem(problem: str) -> str:
+    if "cannot start any token" in problem:
+        if "\\t" in problem:
+            return "there is a tab. Indent with spaces, and put spaces after colons."
+        return f"{problem.split()[2]} cannot begin a name or value. Put quotes round it, or remove it."
+    # The parser quotes words from the file, and one might be a password written there by mistake.
+    problem = re.sub(r" '(?!<)[^']{3,}'", "", problem)
+    return f"{problem}. Check the indentation, the brackets, the quotes, and the space after each colon."
 
 
 def _check_structure(path: Path, root: yaml.Node) -> None:
@@ -75,6 +101,9 @@ def _check_structure(path: Path, root: yaml.Node) -> None:
         elif isinstance(node, yaml.MappingNode):
             _check_keys(path, node)
             waiting.extend((value, depth + 1) for _, value in node.value)
+        elif _ZERO_PADDED.fullmatch(node.value):
+            # YAML would read the tag 0103 as 67, and the limit 010 as 8.
+            node.tag = _TEXT
 
 
 def _check_keys(path: Path, mapping: yaml.MappingNode) -> None:
@@ -88,22 +117,32 @@ def _check_keys(path: Path, mapping: yaml.MappingNode) -> None:
         names.add(key.value)
         if key.value != "<<":
             # Tags are called NO, On or 0103, which YAML would turn into booleans and octal numbers.
-            key.tag = "tag:yaml.org,2002:str"
+            key.tag = _TEXT
 
 
 def _describe(path: Path, root: yaml.Node, model: type[BaseModel], error: ErrorDetails) -> str:
     keys, line = _locate(root, error["loc"])
     last = str(error["loc"][-1]) if error["loc"] else ""
     if error["type"] == "extra_forbidden":
-        near = get_close_matches(last, _keys_of(model), n=1)
-        problem = f"unknown key. Did you mean {near[0]}?" if near else "unknown key. Remove it."
+        problem = _unknown_key(last, _keys_of(model))
     elif error["type"] == "missing":
         problem = f"the key {last} is missing. Add it."
-    elif error["type"] in ("model_type", "dict_type"):
-        problem = "this should be a set of `key: value` settings."
+    elif error["input"] is None:
+        problem = "this has no value. Give it one, or remove it."
     else:
-        problem = error["msg"].removeprefix("Value error, ") + "."
+        problem = _PROBLEMS.get(error["type"], error["msg"].removeprefix("Value error, ") + ".")
     return f"{path}, line {line}: " + (f"{'.'.join(keys)}: {problem}" if keys else problem)
+
+
+def _unknown_key(key: str, known: set[str]) -> str:
+    if key.isdigit():
+        return "a comma has cut a number in two. Write decimals with a point, and no mark between thousands."
+    if ":" in key:
+        return "put a space after the colon."
+    if key in known:
+        return "this key belongs elsewhere. Check its indentation."
+    near = get_close_matches(key.lower(), known, n=1)
+    return f"unknown key. Did you mean {near[0]}?" if near else "unknown key. Remove it."
 
 
 def _locate(node: yaml.Node, location: Sequence[int | str]) -> tuple[list[str], int]:

@@ -28,8 +28,12 @@ class Secret(Section):
                 raise UserError(f"The site file names the environment variable {self.env}. Set it.")
             return secret
         try:
-            return self.file.read_text("utf-8-sig").rstrip("\r\n")
+            # Editors add a line end, and `echo secret > file` on Windows a space too.
+            secret = self.file.read_text("utf-8-sig").rstrip()
         except OSError as error:
             raise UserError(f"{self.file}: {error.strerror}. The site file names it as a secret.") from None
         except UnicodeDecodeError:
             raise UserError(f"{self.file} is not UTF-8 text. Save the secret as UTF-8.") from None
+        if not secret:
+            raise UserError(f"{self.file} is empty. Write the secret into it.")
+        return secret
