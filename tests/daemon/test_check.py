@@ -1,15 +1,19 @@
 import threading
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 
 from koopline_edge.checks.box import check_expiry, check_software
+from koopline_edge.checks.plant import _beside_training
 from koopline_edge.connectors.opcua.certificates import write_identity
+from koopline_edge.discovery.probe import Finding
 from koopline_trainer.simulator import demo_line
 from koopline_trainer.simulator.players.opcua import site_source
 from tests.support.broker import Mosquitto
 from tests.support.chaos import TAG, Plc
 from tests.support.daemon import command
+from tests.support.history import small_line
 from tests.support.seals import send_all, stage_messages
 
 
@@ -84,3 +88,14 @@ def test_conflicting_wheels_and_unsuitable_jetpacks_are_named(tmp_path, release,
 def test_a_certificate_near_its_end_is_pointed_out(tmp_path, days, verdict):
     certificate = write_identity(tmp_path / "box.pem", tmp_path / "box.key", "box", days)
     assert check_expiry("box", certificate).ok is verdict
+
+
+@pytest.mark.parametrize(
+    ("aggregate", "verdicts"), [("last", [False, False]), ("max", [True, False]), ("std", [True, True])]
+)
+def test_a_tag_is_held_only_to_the_range_that_its_aggregate_implies(aggregate, verdicts):
+    model = SimpleNamespace(
+        line=small_line(signals={"Force": {"aggregate": aggregate}}),
+        usual=SimpleNamespace(low=[90], mean=[100], high=[110]),
+    )
+    assert [_beside_training(Finding("Force", True, "", value), model).ok for value in (0, 999)] == verdicts

@@ -16,7 +16,7 @@ from koopline_edge.discovery.drafting import quoted
 from koopline_edge.discovery.probe import Finding, probe, values_by_name
 from koopline_edge.errors import UserError
 from koopline_edge.estimation.model import Model
-from koopline_edge.events import BAD, Command, PartValues, Samples
+from koopline_edge.events import BAD, Command, PartValues, Samples, label_code
 from koopline_edge.times import SECOND, now
 
 _SKEW_SECONDS = 2
@@ -36,7 +36,8 @@ _CONVERSIONS = {
 
 async def check_plant(site: Site, model: Model, line: Line, seconds: float) -> list[Finding]:
     mapped = {name for source in site.sources for name in source.tags}
-    unmapped = [name for name in line.signals if name not in mapped]
+    # Readings come seldom, and a message names its part by itself.
+    unmapped = [name for name in line.tags if name not in {*mapped, *line.quality, line.part}]
     checks = [_check_source(source, line, site, seconds) for source in site.sources]
     groups = await asyncio.gather(_check_broker(site, line, unmapped, seconds), *checks)
     return [_beside_training(finding, model) for group in groups for finding in group]
@@ -131,7 +132,7 @@ def _beside_training(finding: Finding, model: Model) -> Finding:
     if signal is None or value is None or value in signal.missing:
         return finding
     if isinstance(value, str):
-        if value in model.categories.get(finding.tag, [value]):
+        if label_code(value) in map(label_code, model.categories.get(finding.tag, [value])):
             return finding
         return replace(
             finding, ok=None, text=f"{quoted(value)} is not in the training history. Check its spelling."
@@ -139,7 +140,10 @@ def _beside_training(finding: Finding, model: Model) -> Finding:
     column = list(model.line.signals).index(finding.tag)
     low, high = usual.low[column], usual.high[column]
     margin = max(high - low, 0.05 * abs(usual.mean[column]))
-    if low - margin <= value <= high + margin:
+    # The model knows only each part's aggregate, and this is the tag at some moment of a cycle.
+    too_low = value < low - margin and signal.aggregate in ("last", "min")
+    too_high = value > high + margin and signal.aggregate in ("last", "max")
+    if not (too_low or too_high):
         return finding
     guess = next(
         (f" It may be {unit}." for unit, convert in _CONVERSIONS.items() if low <= convert(value) <= high), ""

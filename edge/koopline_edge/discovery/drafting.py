@@ -29,6 +29,9 @@ class Offer:
 
 def quoted(value: object) -> str:
     """One line of YAML that is also safe on a terminal, whatever a server calls things."""
+    if isinstance(value, float):
+        # Scaling leaves noise in the last digits, as in 200.60000000000002.
+        value = float(f"{value:.15g}")
     text = json.dumps(value, ensure_ascii=False, default=str)
     return text if text.isprintable() else json.dumps(value, default=str)
 
