@@ -6,6 +6,7 @@ clock. Arrivals never go back, within an event or from one event to the next, an
 
 from hashlib import blake2b
 from math import inf
+from unicodedata import normalize
 
 from msgspec import Struct
 
@@ -32,7 +33,9 @@ def label_text(value: str | float) -> str:
 
 def label_code(text: str) -> float:
     """A hash that a 64-bit float holds exactly. It is the same in history, on the line and in a bundle."""
-    return float(int.from_bytes(blake2b(text.encode(), digest_size=7).digest(), "big") >> 3)
+    # No-break spaces and accents stored apart from their letters make no new category.
+    digest = blake2b(normalize("NFKC", text).encode(), digest_size=7).digest()
+    return float(int.from_bytes(digest, "big") >> 3)
 
 
 class PartValues(Struct, frozen=True):

@@ -120,3 +120,23 @@ def test_a_report_is_written_with_one_control_or_none_selected(history, run_desi
 def test_the_report_never_replaces_the_data(history, run_design, tmp_path):
     with pytest.raises(UserError, match="would overwrite"):
         run_design(history, "--response", "Y", "--controls", "A", "--report", tmp_path / "data.csv")
+
+
+def test_columns_are_found_whatever_their_case_and_keep_the_names_asked_for(history, designed):
+    assert designed({name.lower(): values for name, values in history.items()}, OPTIONS)["settings"] == ROBUST
+
+
+def test_an_empty_response_is_named(history, designed):
+    with pytest.raises(UserError, match="response Y has no values"):
+        designed(history | {"Y": np.full(600, np.nan)}, OPTIONS)
+
+
+def test_a_doubtful_decimal_mark_is_settled_by_its_option(tmp_path, designed):
+    rows = [f"{a};{5 + a},{101 + 7 * run % 5}" for run, a in enumerate([-1, 0, 1] * 4)]
+    (tmp_path / "runs.csv").write_text("\n".join(["A;Y", *rows]))
+    options = "--response Y --controls A --goal max"
+    with pytest.raises(UserError, match="design, --decimal"):
+        designed(tmp_path / "runs.csv", options)
+    assert designed(tmp_path / "runs.csv", f"{options} --decimal comma")["mean"] == pytest.approx(
+        6.1, abs=0.01
+    )

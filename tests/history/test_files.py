@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
+from koopline_edge.config.history import HistorySettings
 from koopline_edge.errors import UserError
 from koopline_edge.events import label_code
 from koopline_trainer.history import grids, read_history
@@ -45,6 +46,7 @@ SAVED_AS = {
     "header on each page": HEADER + HEADER.join(ROWS),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "other case": HEADER.upper() + BODY,
+    "other spacing": HEADER.replace("Speed", "Spe ed").replace("Width", "_Width") + BODY,
     "newest first": HEADER + "".join(ROWS[::-1]),
     "typeset minus": CLEAN.replace("-2.25", "−2.25"),
     "date and time apart": "Date," + HEADER + BODY.replace(" ", ","),
@@ -182,3 +184,27 @@ def test_a_wrong_file_gets_a_message_with_its_name_and_the_cause(tmp_path, conte
 def test_a_file_that_is_not_there_is_named(tmp_path):
     with pytest.raises(UserError, match=r"absent\.csv: No such file"):
         read_table(tmp_path / "absent.csv")
+
+
+def test_a_workbooks_numbers_are_told_from_texts_with_a_point_between_thousands(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "log.xlsx") as book:
+        book.add_worksheet().write_column(0, 0, ["force", "4.212,7", "4.189", 1.234, "12,5"])
+    table = read_table(tmp_path / "log.xlsx", HistorySettings(decimal="comma"))
+    assert table["force"].to_list() == [4212.7, 4189, 1.234, 12.5]
+
+
+def test_a_tag_typed_in_another_case_on_some_rows_is_the_same_tag(tmp_path):
+    rows = "time,tag,value\n1,Speed,5\n1,Temp,7\n2,SPEED,6\n2,Temp,8\n"
+    assert parts_of(small_line(), written(tmp_path, rows)).signals.tolist() == [[5, 7], [6, 8]]
+
+
+def test_a_category_is_the_same_however_its_spaces_and_accents_are_stored():
+    assert label_code("Mu\u0308ller\xa0AG") == label_code("Müller AG") != label_code("Muller AG")
+
+
+@pytest.mark.parametrize(
+    ("column", "first"), [("Date", "2026-03-01T00:00:00"), ("time", "1970-01-01T12:48:02")]
+)
+def test_whole_numbers_are_a_spreadsheets_days_in_a_column_named_as_a_date(tmp_path, column, first):
+    paths = written(tmp_path, f"{column},Speed,Temp\n46082,1,2\n46083,3,4\n")
+    assert stamps(parts_of(small_line(time=column), paths).time[:, 0])[0] == first

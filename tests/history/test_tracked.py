@@ -83,3 +83,13 @@ def test_parallel_machines_own_tags_stand_in_for_the_signal(tmp_path):
     log = "time,IdA,ForceA,IdB,ForceB\n0,0,,0,\n1,P1,7,,\n2,,,P2,8\n3,0,,,\n4,,,0,\n"
     parts = parts_of(line, written(tmp_path, log))
     assert (parts.ids, parts.signals.tolist()) == (["P1", "P2"], [[7], [8]])
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_a_lab_file_may_name_its_samples_by_the_id_tag(tmp_path, timed):
+    lab = pl.DataFrame({"PressPartId": [f"A{part}" for part in range(PARTS)], "Gloss": GLOSS})
+    if timed:
+        lab = lab.with_columns(time=START + 10 * np.arange(PARTS) + 95)
+    line = line_with({"id": "PressPartId", "done": "PressCycleCount"}, {"fifo": "OvenExitCount"})
+    parts = parts_of(line, written(tmp_path, lab.write_csv(), cell_log().write_csv()))
+    np.testing.assert_array_equal(np.hstack([parts.signals, parts.readings]).T, [FORCE, HEAT, GLOSS])

@@ -12,6 +12,7 @@ from koopline_edge.errors import UserError
 from koopline_trainer.design.collinearity import Tie, find_ties
 from koopline_trainer.design.factors import Column, Factors
 from koopline_trainer.design.request import Request, Response
+from koopline_trainer.history.headers import match_names
 
 MOST_ROWS = 50_000
 MOST_VALUES = 10_000_000
@@ -35,7 +36,7 @@ class Experiment:
 
 
 def prepare(table: pl.DataFrame, request: Request) -> Experiment:
-    _check_names(table, request)
+    table = _as_named(table, request)
     notes: list[str] = []
     most_rows = min(MOST_ROWS, MOST_VALUES // (len(request.controls) + len(request.noises)))
     if table.height > most_rows:
@@ -67,14 +68,17 @@ def prepare(table: pl.DataFrame, request: Request) -> Experiment:
     return Experiment(factors, readings, gaps[:, kept], ties, notes)
 
 
-def _check_names(table: pl.DataFrame, request: Request) -> None:
+def _as_named(table: pl.DataFrame, request: Request) -> pl.DataFrame:
+    """The columns of the request, under the names that it gives them."""
     if not request.controls:
         raise UserError("--controls names no column.")
     if len(request.controls) + len(request.noises) > MOST_CANDIDATES:
         raise UserError(f"At most {MOST_CANDIDATES:,} controls and noises can be screened. Name fewer.")
     names = [name for response in request.responses for name in response.columns]
-    for name, uses in Counter([*names, *request.controls, *request.noises]).items():
-        if name not in table.columns:
+    asked = Counter([*names, *request.controls, *request.noises])
+    found = match_names(asked, table.columns)
+    for name, uses in asked.items():
+        if name not in found:
             close = difflib.get_close_matches(name, table.columns, n=1)
             remedy = f"Did you mean {close[0]!r}?" if close else f"It has {', '.join(table.columns[:20])}."
             raise UserError(f"There is no column {name!r}. {remedy}")
@@ -82,6 +86,7 @@ def _check_names(table: pl.DataFrame, request: Request) -> None:
             raise UserError(f"{name!r} is named twice. A column is one response, control or noise.")
     for name in request.limits.keys() - request.controls:
         raise UserError(f"--limit names {name!r}, which is not among --controls.")
+    return pl.DataFrame({name: table[column] for name, column in found.items()})
 
 
 def _check_enough_rows(readings: list[Floats], candidates: int, designed: bool) -> None:
@@ -98,6 +103,8 @@ def _check_enough_rows(readings: list[Floats], candidates: int, designed: bool) 
 
 def _readings(table: pl.DataFrame, response: Response, notes: list[str]) -> Floats:
     readings = np.column_stack([_numbers(table[name], notes) for name in response.columns])
+    if not np.isfinite(readings).any():
+        raise UserError(f"The response {response.name} has no values. Name the column with the readings.")
     if np.isfinite(readings).sum() > 5 and len(_levels(readings)) == 1:
         raise UserError(f"The response {response.name} never changes, so nothing can be learnt about it.")
     ranges = [levels[[0, -1]] for levels in map(_levels, readings.T) if len(levels)]

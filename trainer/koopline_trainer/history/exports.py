@@ -39,10 +39,16 @@ def open_exports(line: Line, paths: Sequence[Path], need_quality: bool, notes: l
         else measures
     )
     opened, spare = [], []
-    for table in (table for path in dict.fromkeys(paths) for table in open_tables(path, line.history, known)):
+    tables = [table for path in dict.fromkeys(paths) for table in open_tables(path, line.history, known)]
+    logged: set[str] = set()
+    for table in sorted(tables, key=lambda table: _lone_id(line, table) is not None):
+        # An id tag that another file logs is here a lab's name for its samples.
+        lone_id = _lone_id(line, table)
+        part = lone_id if lone_id in logged else _part_column(line, table)
         records = records_in(table)
-        export = records or Export(table, _layout(line, table, tags))
-        names = {tag: name for name, tag in match_names(measures if records else tags, export.tags).items()}
+        export = records or Export(table, _layout(line, table, part, tags))
+        names = _names_in(export, measures if records else tags)
+        logged.update(() if lone_id else names.values())
         spare += [tag for tag in export.tags if tag not in names]
         if not names:
             notes.append(f"{table.source} has none of the line's tags and was passed over.")
@@ -92,11 +98,32 @@ def _track_tags(line: Line) -> list[str]:
     return [tag for track in tracks for tag in (*track.number_tags, *track.text_tags)]
 
 
-def _layout(line: Line, table: Table, tags: list[str]) -> Layout:
-    # Beside the tags that tracking follows, the part id is one of them. In a lab's file it names the sample.
+def _names_in(export: Export, wanted: list[str]) -> dict[str, str]:
+    names = {tag: name for name, tag in match_names(wanted, export.tags).items()}
+    if not export.layout.tag:
+        return names
+    # Where a tag's name is typed again on every row, its case may vary.
+    folded = {tag.casefold(): name for tag, name in names.items()}
+    return {tag: folded[tag.casefold()] for tag in export.tags if tag.casefold() in folded} | names
+
+
+def _lone_id(line: Line, table: Table) -> str | None:
+    """The id tag of a table that has no other tag of the line than that and quality indices."""
+    found = match_names(line.tags, table.names).keys()
+    others = [*found - line.quality.keys()]
+    is_id = len(others) == 1 and others[0] in line.text_tags and others[0] in _track_tags(line)
+    return others[0] if is_id and len(found) > 1 else None
+
+
+def _part_column(line: Line, table: Table) -> str | None:
+    """Beside the tags that tracking follows, the part id is one of them. In a lab's file it names the sample."""
     followed = match_names(_track_tags(line), table.names).keys()
     is_log = followed - {line.part} or (followed and match_names(line.signals, table.names))
-    layout = find_layout(table, line.time, None if is_log else line.part, tags)
+    return None if is_log else line.part
+
+
+def _layout(line: Line, table: Table, part: str | None, tags: list[str]) -> Layout:
+    layout = find_layout(table, line.time, part, tags)
     if line.time or is_tracked(line) or layout.tag or len(layout.groups) > 1:
         return layout
     return replace(layout, groups=[replace(layout.groups[0], time=())])

@@ -60,7 +60,7 @@ def _failures_explained(path: Path) -> Iterator[None]:
     except UnicodeError:
         raise UserError(
             f"{path} has text in an unexpected encoding. Save it as UTF-8, or name its encoding in the line "
-            "file, as in `history: {encoding: cp1252}`."
+            "file, as in `history: {encoding: cp1252}` (for init and design, --encoding)."
         ) from None
     except (pl.exceptions.PolarsError, fastexcel.FastExcelError, csv.Error) as error:
         raise UserError(
@@ -86,7 +86,11 @@ def _sheets(path: Path) -> list[Grid]:
         load = partial(book.load_sheet, name, header_row=None, skip_rows=0)
         texts = load(dtypes="string").to_polars()
         if not texts.is_empty():
-            cells = pl.DataFrame(map(_exact_cells, texts, load(dtypes="float").to_polars()))
+            amounts = load(dtypes="float").to_polars()
+            cells = pl.DataFrame(map(_exact_cells, texts, amounts))
+            if any(column.str.contains(r"\d,\d").any() for column in texts):
+                # Only true numbers, and no texts that look like them, can be read as switches.
+                cells = pl.DataFrame(map(_with_plain_point, cells, load(dtypes="boolean").to_polars()))
             source = f"{path}, sheet {name}" if len(book.sheet_names) > 1 else str(path)
             grids.append(Grid(source, partial(iter, [cells])))
     return grids
@@ -97,9 +101,12 @@ def _exact_cells(texts: pl.Series, amounts: pl.Series) -> pl.Series:
     rounded = texts.cast(pl.Float64, strict=False) != amounts
     exact = amounts.cast(pl.String).zip_with(rounded.fill_null(False), texts).alias(texts.name)
     # A time of day comes with the day before the spreadsheet's first.
-    exact = exact.str.strip_prefix("1899-12-31 ")
-    # Beside text cells such as 1,5 the number 1.234 would be taken for 1234.
-    return exact.str.replace(r"^(-?\d+\.\d{3})$", "${1}0") if texts.str.contains(r"\d,\d").any() else exact
+    return exact.str.strip_prefix("1899-12-31 ")
+
+
+def _with_plain_point(cells: pl.Series, as_switches: pl.Series) -> pl.Series:
+    """Beside text cells such as 1,5 the number 1.234 would be taken for 1234, as the text 1.234 should be."""
+    return cells.str.replace(r"^(-?\d+\.\d{3})$", "${1}0").zip_with(as_switches.is_not_null(), cells)
 
 
 def _encoding_of(path: Path, start: bytes) -> str:
@@ -111,7 +118,8 @@ def _encoding_of(path: Path, start: bytes) -> str:
     if match is None or "\0" in str(match):
         raise UserError(
             f"{path} is not CSV, xlsx or Parquet, or has an unusual encoding. Unpack it if it is compressed, "
-            "or name the encoding in the line file, as in `history: {encoding: shift_jis}`."
+            "or name the encoding in the line file, as in `history: {encoding: shift_jis}` (for init and design, "
+            "--encoding)."
         )
     return match.encoding
 

@@ -29,8 +29,8 @@ class Header:
 
 
 def plain_name(name: str) -> str:
-    """A name without what differs when it is typed again: case, spacing and the form of accents."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """A name without what differs when it is typed again: case, spacing, underscores and the form of accents."""
+    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def tag_name(column: str) -> str:

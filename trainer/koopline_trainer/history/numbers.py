@@ -70,7 +70,7 @@ class AmountReader:
             raise UserError(
                 f"{self._place}: in {text.filter(either)[0]} the mark could be a decimal mark or part the "
                 "thousands, and no other number settles it. Say which mark is the decimal one in the line file: "
-                "`history: {decimal: point}` or `comma` (for init, --decimal)."
+                "`history: {decimal: point}` or `comma` (for init and design, --decimal)."
             )
         cell = pl.col("text")
         with_point = cell.str.contains(_WITH_POINT) | (either & (mark == "point"))

@@ -60,7 +60,9 @@ class StampReader:
         settings: HistorySettings,
         survey: Callable[[], Iterator[pl.Series]],
         notes: list[str],
+        named_as_date: bool,
     ) -> None:
+        self._named_as_date = named_as_date
         self._place = place
         self._settings = settings
         self._survey = survey
@@ -84,7 +86,7 @@ class StampReader:
     def _counted(self, text: pl.Series) -> pl.DataFrame:
         amounts = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         if self._unit is None:
-            self._unit = _unit_of(amounts)
+            self._unit = _unit_of(amounts, self._named_as_date)
             self._notes.append(
                 f"{self._place}: times are plain numbers, read with `history: {{time_unit: {self._unit}}}`."
             )
@@ -128,10 +130,12 @@ class StampReader:
         )
 
 
-def _unit_of(amounts: pl.Series) -> TimeUnit:
+def _unit_of(amounts: pl.Series, named_as_date: bool) -> TimeUnit:
     typical = float(amounts.to_frame().median().item() or 0)
     since_1970: dict[TimeUnit, float] = {"ns": 1e17, "us": 1e14, "ms": 1e11}
-    if 30_000 < typical < 60_000 and (amounts.diff().abs().to_frame().median().item() or 0) < 0.09:
+    # A spreadsheet's days are as large as seconds since midnight. Tiny steps or the column's name tell them apart.
+    step = amounts.diff().abs().to_frame().median().item() or 0
+    if 30_000 < typical < 60_000 and (named_as_date or step < 0.09):
         return "excel"
     return next((unit for unit, least in since_1970.items() if typical >= least), "s")
 

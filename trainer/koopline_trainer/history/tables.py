@@ -1,5 +1,6 @@
 """A file as a table: named columns, without the titles, units and totals that stand round them."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ _SUMMARY = (
     r"std\.? ?dev):?\s*$"
 )
 _SUMMARY_ROWS = 6
+_DATE_NAME = re.compile(r"(?i)date|datum|fecha|stamp|^day$")
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ class Table:
         settings = self.settings
         if settings.time_unit is None and self.units.get(column) in ("ms", "min", "h"):
             settings = settings.model_copy(update={"time_unit": self.units[column]})
-        return StampReader(f"{self.source}, column {column}", settings, partial(self.column, column), notes)
+        place, survey = f"{self.source}, column {column}", partial(self.column, column)
+        return StampReader(place, settings, survey, notes, named_as_date=bool(_DATE_NAME.search(column)))
 
     @cached_property
     def _decimal_mark(self) -> DecimalMark | None:
@@ -200,4 +203,4 @@ def _typed(table: Table, cells: pl.Series) -> pl.Series:
             )
         except UserError:
             return text
-    return text.set(text.str.contains(STATUS), None)
+    return text.set(text.str.contains(STATUS), None).str.normalize("NFKC")
