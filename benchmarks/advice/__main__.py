@@ -47,7 +47,9 @@ def reversals(suggestions):
 
 def closed_loop(arguments, loop):
     print("Squared error to target, as a share of that of holding the usual settings")
-    print("seed stages  best fixed  line advice  of best gain   EWMA  with parts  suggestions  reversals")
+    print(
+        "seed stages controls  best fixed  line advice  of best gain   EWMA  with parts  suggestions  reversals"
+    )
     rows, sent = [], []
     for number in range(arguments.lines):
         stages, options = KINDS[number % len(KINDS)]
@@ -60,7 +62,8 @@ def closed_loop(arguments, loop):
         fixed, line, ewma, both = (against_holding(trial, truth) for truth in runs)
         rows.append((fixed, line, ewma, both))
         print(
-            f"{seed:4} {stages}{' slow' if options else '':5} {fixed:11.3f} {line:12.3f}"
+            f"{seed:4} {stages}{' slow' if options else '':5} {len(trial.plant.usual_setpoints):8}"
+            f" {fixed:11.3f} {line:12.3f}"
             f" {(1 - line) / (1 - fixed):13.0%} {ewma:6.3f} {both:11.3f}"
             f" {len(line_suggestions):12} {reversals(line_suggestions):10}",
             flush=True,
@@ -133,7 +136,7 @@ def main():
     parser.add_argument("--traps", type=int, default=4)
     parser.add_argument("--retrained", type=int, default=2)
     parser.add_argument("--parts", type=int, default=2300)
-    parser.add_argument("--first-seed", type=int, default=500)
+    parser.add_argument("--first-seed", type=int, default=700)
     parser.add_argument("--in-process", action="store_true", help="drive the engine directly, without MQTT")
     parser.add_argument("--models", type=Path, help="a folder in which trained models are kept between runs")
     arguments = parser.parse_args()

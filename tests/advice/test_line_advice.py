@@ -39,6 +39,14 @@ def test_advice_falls_silent_once_the_line_is_at_its_best():
     assert loop.status["silence"] == "No move gains more than its uncertainty."
 
 
+def test_swings_of_a_noise_that_the_best_setting_amplifies_are_not_chased():
+    amplified = Variable("Hardness", lambda v: 50 + (v["Heat"] - 200) * (1 + 0.5 * v["Air"]), error=0.05)
+    plant = changed(PLANT, amplified, Variable("Air", 0.0, wander=1.0, memory=5))
+    loop = Loop(plant, trained(plant, 2500), part=False).run(300)
+    settling = len(loop.moves("Heat"))
+    assert settling and len(loop.run(700).moves("Heat")) - settling <= 2
+
+
 def test_a_lasting_shift_in_a_noise_is_made_up_for():
     loop = Loop(part=False, faults=[Fault("Stock", "step", 300, size=1.2)]).run(700)
     assert loop.truth("Thickness", 200).mean() == pytest.approx(11, abs=0.25)

@@ -63,7 +63,8 @@ class Evidence(Struct, frozen=True):
     quality_mean: Floats
     quality_scale: Floats
     scatter: Floats
-    # Outlook spans by quality indices: how much of a recent stretch's deviation lasts, and its usual size.
+    # Outlook spans by quality indices: how much of a recent stretch's deviation lasts, and its usual size
+    # in the index's spreads at a fixed setting.
     lasting: Floats
     usual_deviation: Floats
     # Parts by views by signals: the features of parts from all over the history.

@@ -18,7 +18,7 @@ _HISTORY_STRETCHES = 3
 _CORRECTION_SWING = 0.4
 
 
-def long_run_level(history: Floats, earlier: Floats) -> Floats:
+def _long_run_level(history: Floats, earlier: Floats) -> Floats:
     """From parts by quality indices. The highest and lowest stretches are left out, so a past upset is forgotten."""
     whole = len(earlier) // _STRETCH
     stretches = (
@@ -29,10 +29,11 @@ def long_run_level(history: Floats, earlier: Floats) -> Floats:
     return level
 
 
-def coming_level(recent: Floats, long_run: Floats, evidence: Evidence) -> tuple[Floats, bool]:
-    """The level, and whether any index has changed."""
-    level, has_changed = long_run, False
-    for span, lasting, size in zip(OUTLOOK_SPANS, evidence.lasting, evidence.usual_deviation, strict=True):
+def coming_level(recent: Floats, history: Floats, earlier: Floats, evidence: Evidence) -> tuple[Floats, bool]:
+    """The level, and whether any index has changed. The parts' quality is as if made at the present settings."""
+    level, has_changed = _long_run_level(history, earlier), False
+    sizes = evidence.usual_deviation * history.std(axis=0)
+    for span, lasting, size in zip(OUTLOOK_SPANS, evidence.lasting, sizes, strict=True):
         if len(recent) >= span // 2:
             deviation = recent[-span:].mean(axis=0) - level
             changed = _share_changed(deviation, size)

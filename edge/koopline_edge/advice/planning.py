@@ -12,7 +12,7 @@ from koopline_edge.advice.aims import aims_for, stake
 from koopline_edge.advice.controls import Controls
 from koopline_edge.advice.evidence import OUTLOOK_SPANS, Evidence
 from koopline_edge.advice.objectives import total_loss
-from koopline_edge.advice.outlook import coming_level, long_run_level
+from koopline_edge.advice.outlook import coming_level
 from koopline_edge.advice.response import Response
 from koopline_edge.advice.solver import MOST_EXAMINED, Position, Solver, Surface
 from koopline_edge.arrays import Floats, Ints, Plain
@@ -76,7 +76,7 @@ class Planner:
         quality = response.quality(parts)
         settled = quality + moves @ (evidence.slope_correction - evidence.slope_unseen)
         recent, history, earlier = np.split(settled, np.cumsum([len(group) for group in groups[:2]]))
-        level, has_changed = coming_level(recent, long_run_level(history, earlier), evidence)
+        level, has_changed = coming_level(recent, history, earlier, evidence)
         # The gauge feedback was learnt at the settings that recent parts really had.
         level += (
             situation.correction

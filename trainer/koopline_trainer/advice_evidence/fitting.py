@@ -17,8 +17,9 @@ from koopline_trainer.parts import Parts
 from koopline_trainer.sdk.part_features import feature_chunks
 
 _SAMPLE = 192
-# Patterns in time are judged on the latest parts.
+# Patterns in time are judged on the latest parts, held at each of a few settings from the history.
 _RUN = 20_000
+_SETTINGS = 5
 _REACTION_RUN = 100_000
 _FEWEST_OF_PRODUCT = 30
 # A slope is an average over the history, and holds less well at any one setting.
@@ -56,8 +57,13 @@ def fit_advice(bundle: Bundle, parts: Parts, held_out: Floats) -> Plain:
     slope, correction, error = _reconciled(response, sample, scale, effects)
     missed = measure_effects(line, standard, terms.signal, residuals, terms.starts[controls])
     unseen = _shrunk(missed.slope, missed.error)
-    back_to_usual = (mean - run[:, 0, controls]) / scale @ (correction - unseen)
-    lasting, usual_deviation = lasting_shares(response.quality(response.held(run, mean)) + back_to_usual)
+    settings = sample[:: len(sample) // _SETTINGS + 1, 0, controls]
+    held = [
+        response.quality(response.held(run, setting))
+        + (setting - run[:, 0, controls]) / scale @ (correction - unseen)
+        for setting in (settings if len(controls) else settings[:1])
+    ]
+    lasting, usual_deviation = lasting_shares(np.array(held))
     delayed, whole = (
         np.linalg.norm(each / quality_scale, axis=1) for each in (effects.delayed, effects.slope)
     )
