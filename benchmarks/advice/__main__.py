@@ -13,10 +13,10 @@ from benchmarks.advice.timing import print_timing
 from benchmarks.advice.trial import Trial
 from koopline_edge.estimation.bundle import write_bundle
 from koopline_edge.times import SECOND
-from koopline_trainer.parts import Parts
-from koopline_trainer.simulator import history, random_line
+from koopline_trainer.simulator import history, random_line, write_history
 from koopline_trainer.simulator.simulation import START
 from koopline_trainer.training import train
+from tests.support.daemon import command
 
 HISTORY_PARTS = 5000
 RUN_IN = 300
@@ -103,17 +103,19 @@ def traps(arguments, loop):
 
 
 def retraining(arguments, loop):
-    """Each model runs the line for a day, and the next is trained on what it made. All are scored on the same day."""
+    """Each model runs the line for a day, and the next is trained on its export. All are scored on the same day."""
     print("\nAgainst holding, after training again on parts that followed advice (target: still helps)")
     print("seed  first model  retrained once  twice  on the advised parts alone")
     for seed in range(arguments.first_seed, arguments.first_seed + arguments.retrained):
         trial, first_model = prepare(seed, 2, {}, arguments)
-        histories, models = [history(trial.plant, HISTORY_PARTS, seed).parts], [first_model]
+        folder, models, exports = arguments.models / f"{seed}-retrained", [first_model], []
+        line_file, original = write_history(history(trial.plant, HISTORY_PARTS, seed).parts, folder)
         for day in (1, 2):
             advised = replace(trial, seed=trial.seed + 1000 * day, start=START + day * DAY)
-            histories.append(loop(advised, models[-1], {})[0].parts)
-            models.append(trained_on(histories, first_model.with_suffix(f".{day}.koop")))
-        models.append(trained_on(histories[1:], first_model.with_suffix(".alone.koop")))
+            exports.append(folder / f"day{day}.csv")
+            loops.over_mqtt(advised, models[-1], {}, exports[-1])
+            models.append(trained_on(line_file, [original, *exports], folder / f"day{day}.koop"))
+        models.append(trained_on(line_file, exports, folder / "alone.koop"))
         trial = replace(trial, start=START + 3 * DAY)
         first, once, twice, alone = (
             against_holding(trial, loop(trial, each, {})[0].truth) for each in models
@@ -121,12 +123,9 @@ def retraining(arguments, loop):
         print(f"{seed:4} {first:12.3f} {once:15.3f} {twice:6.3f} {alone:27.3f}", flush=True)
 
 
-def trained_on(histories, model_file):
-    fields = ("left", "time", "signals", "readings")
-    tables = [np.concatenate([getattr(parts, field) for parts in histories]) for field in fields]
-    ids = [f"{day}-{part}" for day, parts in enumerate(histories) for part in parts.ids]
-    write_bundle(train(Parts(histories[0].line, ids, *tables, {})), model_file)
-    return model_file
+def trained_on(line_file, histories, model_file):
+    command("koopline", "train", line_file, *histories, "-o", model_file, check=True)
+    return model_file.resolve()
 
 
 def main():

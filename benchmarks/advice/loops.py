@@ -11,7 +11,7 @@ from koopline_edge.estimation.bundle import read_bundle
 from koopline_edge.estimation.model import Model
 from tests.support.broker import Mosquitto
 from tests.support.client import Client
-from tests.support.daemon import DaemonProcess
+from tests.support.daemon import DaemonProcess, command
 
 
 def in_process(trial, model_file, advice):
@@ -24,8 +24,11 @@ def in_process(trial, model_file, advice):
     return _follow(trial, exchange)
 
 
-def over_mqtt(trial, model_file, advice):
-    """Through Mosquitto and the daemon. The line runs flat out: a cycle starts once the last one's estimates are in."""
+def over_mqtt(trial, model_file, advice, export=None):
+    """Through Mosquitto and the daemon. The line runs flat out: a cycle starts once the last one's estimates are in.
+
+    The daemon's records of the run are written to `export`, if given.
+    """
     line, inbox = trial.plant.line, queue.SimpleQueue()
 
     def listen(paho):
@@ -34,7 +37,7 @@ def over_mqtt(trial, model_file, advice):
     with (
         tempfile.TemporaryDirectory() as folder,
         Mosquitto(Path(folder)) as broker,
-        DaemonProcess(Path(folder), model_file, broker.port, advice=advice),
+        DaemonProcess(Path(folder), model_file, broker.port, advice=advice) as daemon,
         Client(broker.port, line.name, topics=["estimate/#", "setpoint/#"], prepare=listen) as client,
     ):
 
@@ -50,7 +53,10 @@ def over_mqtt(trial, model_file, advice):
                     awaited -= 1
             return suggestions
 
-        return _follow(trial, exchange)
+        followed = _follow(trial, exchange)
+        if export:
+            command("koopline-edge", "export", daemon.site_file, "-o", export, check=True)
+        return followed
 
 
 def _follow(trial, exchange):
