@@ -208,3 +208,17 @@ def test_a_category_is_the_same_however_its_spaces_and_accents_are_stored():
 def test_whole_numbers_are_a_spreadsheets_days_in_a_column_named_as_a_date(tmp_path, column, first):
     paths = written(tmp_path, f"{column},Speed,Temp\n46082,1,2\n46083,3,4\n")
     assert stamps(parts_of(small_line(time=column), paths).time[:, 0])[0] == first
+
+
+@pytest.mark.parametrize(
+    ("levels", "expected"),
+    [
+        (["-", "+", "0"], [-1, 1, 0]),
+        (["on", "off", "Bad"], [1, 0, None]),
+        (["on", "off", "max"], ["on", "off", "max"]),
+        (["1 A", "1 B", "2 A"], ["1 A", "1 B", "2 A"]),
+    ],
+)
+def test_a_factors_levels_are_numbers_only_if_all_of_them_are(tmp_path, levels, expected):
+    rows = "".join(f"{level},{run}\n" for run, level in enumerate(levels * 4))
+    assert read_table(written(tmp_path, "mode,yield\n" + rows)[0])["mode"].to_list() == expected * 4

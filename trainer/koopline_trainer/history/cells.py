@@ -51,7 +51,11 @@ def cell_kind(cell: str | None) -> Kind:
 def column_kind(cells: pl.Series) -> Kind:
     """The kind of most of the cells that say anything."""
     filled = cells.drop_nulls()
-    kinds = [cell_kind(cell) for cell in filled.gather_every(len(filled) // _KIND_SAMPLE + 1)]
+    sample = filled.gather_every(len(filled) // _KIND_SAMPLE + 1)
+    kinds = [cell_kind(cell) for cell in sample]
+    # Beside auto, on and off are names too. One other word may be the column's own heading.
+    if kinds.count("text") > 1 and not any(character.isdigit() for cell in sample for character in cell):
+        return "text"
     telling: list[Kind] = [kind for kind in kinds if kind not in ("blank", "status")]
     candidates: list[Kind] = ["date", "clock", "number", "text"]
     return max(candidates, key=telling.count) if telling else "blank"

@@ -27,6 +27,8 @@ _SUMMARY = (
     r"std\.? ?dev):?\s*$"
 )
 _SUMMARY_ROWS = 6
+# How tables of designed experiments write a factor's levels.
+_SIGNS = {"+": 1.0, "0": 0.0, "-": -1.0, "−": -1.0, "–": -1.0}
 _DATE_NAME = re.compile(r"(?i)date|datum|fecha|stamp|^day$")
 
 
@@ -189,10 +191,15 @@ def read_table(path: Path, settings: HistorySettings | None = None) -> pl.DataFr
 
 def _typed(table: Table, cells: pl.Series) -> pl.Series:
     text = stripped(cells)
+    if (text == "+").any() and text.is_in([*_SIGNS]).all():
+        return text.replace_strict(_SIGNS)
     kind = column_kind(text)
     if kind in ("number", "blank"):
         amounts = table.amount_reader(cells.name).read(cells)
-        return pl.Series(cells.name, np.where(np.isfinite(amounts), amounts, np.nan), nan_to_null=True)
+        usable = np.isfinite(amounts)
+        # Names such as 1 A and 1 B only begin like numbers.
+        if 2 * usable.sum() >= (~text.str.contains(STATUS)).sum():
+            return pl.Series(cells.name, np.where(usable, amounts, np.nan), nan_to_null=True)
     if kind == "date":
         try:
             return (
