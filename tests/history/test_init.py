@@ -188,3 +188,19 @@ def test_neither_a_line_file_nor_a_history_is_overwritten(tmp_path):
 def test_names_that_begin_alike_make_a_stage_only_if_they_name_a_machine(tmp_path, signals, stages):
     line, _ = drafted(tmp_path, dict(zip([*signals, "Width"], drifts(0, 5), strict=True)))
     assert [stage.name for stage in line.stages] == stages
+
+
+def test_a_gauge_that_reads_every_second_part_is_no_input(tmp_path):
+    force, heat, k7 = drifts(0, 3)
+    line, _ = drafted(
+        tmp_path, {"Force": force, "K7": np.where(np.arange(ROWS) % 2, k7, np.nan), "Heat": heat}
+    )
+    assert list(line.quality) == ["K7"]
+
+
+def test_a_row_that_holds_another_part_at_each_station_is_followed_by_its_ids(tmp_path):
+    force, heat, width = drifts(0, 3)
+    press, oven = ([f"A{row - lag}" for row in range(ROWS)] for lag in (0, 3))
+    columns = {"PressPart": press, "PressForce": force, "OvenPart": oven, "OvenHeat": heat, "Width": width}
+    line, _ = drafted(tmp_path, {"time": TIME, **columns})
+    assert [stage.track.id for stage in line.stages] == ["PressPart", "OvenPart"]

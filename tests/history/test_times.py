@@ -124,3 +124,21 @@ def test_a_stray_stamp_years_away_is_left_out_of_a_tracked_history(tmp_path):
     times = [f"2024-03-14T10:00:{second:02}" for second in range(40)]
     paths = written(tmp_path, log([*times, "2099-01-01", "1970-01-01"]))
     assert [time for time, _ in samples_of(small_line(track=EVERY_SECOND), paths, "Speed")] == times
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    [
+        "DT#2026-12-14-11:48:00",
+        "Mon Dec 14 11:48:00 2026",
+        "2026-12-14 12:48:00 +0100 CET",
+        "2026年12月14日 11:48:00",
+        "14.12.2026 11.48.00",
+        "14.12.2026 11.48",
+        "2026-12-14_11-48-00",
+        "14-Dez-2026 11:48",
+    ],
+)
+def test_rarer_spellings_are_found_and_read(tmp_path, stamp):
+    paths = written(tmp_path, f"Press log\nlogged,Speed,Temp\n{stamp},1,2\n")
+    assert stamps(parts_of(small_line(), paths).time[:, 0]) == ["2026-12-14T11:48:00"]

@@ -22,6 +22,20 @@ _STAMP = re.compile(
 _COMPACT = re.compile(
     r"(?:19|20)\d\d[01]\d[0-3]\d(?:(?P<gap>[T _-]?)\d\d(?P<colon>:?)\d\d:?\d\d(?P<zone>Z)?)?"
 )
+# Rarer spellings, each rewritten as a common one: a PLC's, C's, Go's, East Asian, Nordic and German.
+_RESPELLINGS = [
+    (r"^(?:L?DT|DTL|DATE_AND_TIME)#([\d-]{10})-", r"\1 "),
+    (r"^[A-Za-z]{3} ([A-Za-z]{3}) +(\d\d?) ([\d:]{8}) (\d{4})$", r"\2 \1 \4 \3"),
+    (r"( [-+]\d{4}) [A-Z]{3,5}$", r"\1"),
+    (r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]", r"\1-\2-\3"),
+    (r"^([\d./-]{8,10}[ _T]\d\d?)[.-](\d\d)[.-](\d\d)", r"\1:\2:\3"),
+    (r"^([\d./-]{8,10} \d\d?)\.(\d\d)$", r"\1:\2"),
+    *(
+        (rf"\b{german}\b", english)
+        for german, english in (("M(?:är|rz)", "Mar"), ("Mai", "May"), ("Okt", "Oct"), ("Dez", "Dec"))
+    ),
+]
+_RARE = re.compile("|".join(pattern for pattern, _ in _RESPELLINGS))
 _ORDERS: dict[DateOrder, str] = {"day-first": "dmy", "month-first": "mdy", "year-first": "ymd"}
 _MICROS: dict[TimeUnit, float] = {
     "ns": 0.001,
@@ -40,6 +54,9 @@ _MAX_SPELLINGS = 20
 
 
 def is_date(cell: str) -> bool:
+    if _RARE.search(cell):
+        for pattern, common in _RESPELLINGS:
+            cell = re.sub(pattern, common, cell)
     match = _STAMP.fullmatch(cell)
     if not match:
         return bool(_COMPACT.fullmatch(cell)) and not cell.isdigit()
@@ -81,7 +98,12 @@ class StampReader:
             self._unit is None and _COMPACT.fullmatch(filled[0]) and len(filled[0]) in (8, 14)
         ):
             return self._counted(text)
-        return _parse(text, self._order_for)
+        times = _parse(text, self._order_for)
+        if times["time"].null_count() > len(text) - len(filled) and text.str.contains(_RARE.pattern).any():
+            for pattern, common in _RESPELLINGS:
+                text = text.str.replace(pattern, re.sub(r"\\(\d)", r"${\1}", common))
+            times = _parse(text, self._order_for)
+        return times
 
     def _counted(self, text: pl.Series) -> pl.DataFrame:
         amounts = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)

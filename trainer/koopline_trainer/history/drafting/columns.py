@@ -13,7 +13,8 @@ from koopline_trainer.history.drafting.survey import Survey
 Use = Literal["signal", "quality", "id", "counter", "running", "setpoint", "out"]
 
 _MAX_CATEGORIES = 50
-_SPARSE = 0.3
+# A gauge may read as many as every second part.
+_SPARSE = 0.55
 _DROPOUT_VALUES = (0, -1, -99, -999, 999, -9999, 9999, -32768, 32767, 65535)
 _COMPARED_ROWS = 20_000
 

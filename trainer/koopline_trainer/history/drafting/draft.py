@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import yaml
 
 from koopline_edge.arrays import Floats, Times
@@ -18,7 +19,7 @@ from koopline_trainer.history.drafting import names
 from koopline_trainer.history.drafting.columns import Column, guess_columns, leave_out_repeats
 from koopline_trainer.history.drafting.delays import transport_lag
 from koopline_trainer.history.drafting.stages import StageDraft, guess_stages
-from koopline_trainer.history.drafting.survey import Survey, survey
+from koopline_trainer.history.drafting.survey import Survey, ids_move_on, survey
 from koopline_trainer.history.joining import join_blocks, sampled_at, shared_times, standing_at
 
 _MAX_ROWS = 40_000
@@ -81,7 +82,12 @@ def _pace_of_log(found: Survey) -> int | None:
         for block in found.blocks
         for name, values in block.values.items()
     )
-    if not has_counter and not (longest.own_pace and shared_times(logs) is None):
+    hands_over = ids_move_on(
+        pl.Series(name, values, nan_to_null=True)
+        for block in unnamed
+        for name, values in block.values.items()
+    )
+    if not (has_counter or hands_over) and not (longest.own_pace and shared_times(logs) is None):
         return None
     steps = np.diff(np.unique(longest.time))
     return max(int(float(f"{np.median(steps):.2g}")), 1000) if len(steps) else SECOND

@@ -66,6 +66,9 @@ def _by_tracking_tags(survey: Survey, columns: list[Column], used: list[Column])
     order = sorted(tags, key=lambda stage: _usual_moment(survey, next(iter(tags[stage].values()))))
     homes = {column.name: _prefix(column.name) for column in used}
     stages = _grouped(used, homes, order, "guess from the tags that follow parts")
+    for column in used if len(stages) > 1 else ():
+        if homes[column.name] not in tags:
+            column.reason += "; check its stage"
     for stage in stages:
         by_count_alone = stage is not stages[0] and "id" not in tags[stage.name]
         stage.track = {"fifo": tags[stage.name]["done"]} if by_count_alone else tags[stage.name]

@@ -1,7 +1,9 @@
 """Reads every tag of some history files, with no line file to say what they are."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 
 import polars as pl
@@ -17,6 +19,8 @@ from koopline_trainer.history.stacking import stack
 from koopline_trainer.history.tables import Table, open_tables
 
 MAX_NAME_LENGTH = 200
+# Not lot or order numbers, which may overlap by chance.
+_STATION_ID = re.compile(r"\w (part|serial|barcode|sn)( (id|no|nr|number))?$")
 
 
 @dataclass(frozen=True)
@@ -69,10 +73,20 @@ def survey(
     return Survey(time, part, stack(blocks, ()), reading, homes, units, unusable)
 
 
+def ids_move_on(columns: Iterable[pl.Series]) -> bool:
+    """Whether two id columns show the same ids in different rows, so that a row holds several parts."""
+    ids = [cells for cells in columns if _STATION_ID.search(words(cells.name))]
+    return any(
+        len(set(one).intersection(other)) > max(20, one.n_unique() / 2)
+        and (len(one) != len(other) or 2 * (one != other).sum() > len(one))
+        for one, other in combinations(ids, 2)
+    )
+
+
 def _part_column(tables: list[Table]) -> str | None:
     """A column that is named like an id and seldom repeats, or whose texts never do."""
     ranked = []
-    for table in tables:
+    for table in (table for table in tables if not ids_move_on(table.sample)):
         is_long = find_layout(table, None, None, ()).tag is not None
         for name, kind in table.kinds.items():
             cells = table.sample[name].drop_nulls()
