@@ -8,6 +8,7 @@ from koopline_edge.config.line import Line
 from koopline_edge.estimation.model import Model
 
 _SIGNALS_SHOWN = 5
+_LEAST_SHARE = 0.01
 
 
 def trace_stored(model: Model, story: Plain, new_normal: dict[str, float]) -> list[Trace]:
@@ -41,6 +42,7 @@ def describe(line: Line, trace: Trace) -> str:
     suspects = [
         f"{' or '.join([suspect.signal, *suspect.group])} at {suspect.stage} ({suspect.share:.0%})"
         for suspect in trace.finding.suspects
+        if suspect.share >= _LEAST_SHARE
     ]
     return "\n".join(
         [
