@@ -33,11 +33,7 @@ def open_exports(line: Line, paths: Sequence[Path], need_quality: bool, notes: l
     """Each table that has any of the line's tags."""
     known = [*line.tags, *filter(None, [line.time]), *KEY_COLUMNS]
     measures = [*line.signals, *line.quality]
-    tags = (
-        [tag for tag in line.tags if tag != line.part or tag in _track_tags(line)]
-        if is_tracked(line)
-        else measures
-    )
+    tags = [tag for tag in line.tags if tag != line.part or tag in _track_tags(line)]
     opened, spare = [], []
     tables = [table for path in dict.fromkeys(paths) for table in open_tables(path, line.history, known)]
     logged: set[str] = set()

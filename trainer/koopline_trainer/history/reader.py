@@ -12,11 +12,12 @@ from koopline_edge.errors import UserError
 from koopline_edge.events import PartValues, Samples
 from koopline_edge.times import SECOND
 from koopline_trainer.history.blocks import Block, Reading
+from koopline_trainer.history.context import Context, while_running
 from koopline_trainer.history.exports import is_tracked, open_exports
 from koopline_trainer.history.joining import join_blocks
 from koopline_trainer.history.readings import held, interpolated
 from koopline_trainer.history.records import concerns_records, merge_records, with_records
-from koopline_trainer.history.rows import part_events
+from koopline_trainer.history.rows import part_events_in_context
 from koopline_trainer.history.samples import sample_events
 from koopline_trainer.history.stacking import stack
 from koopline_trainer.history.tracked import for_tracking
@@ -56,7 +57,9 @@ def read_history(line: Line, paths: Sequence[Path], *, need_quality: bool) -> Hi
 def _player(line: Line, blocks: list[Block], reading: Reading) -> Player:
     if is_tracked(line):
         return partial(sample_events, line, for_tracking(line, blocks, reading), reading.labels)
-    return partial(_row_events, join_blocks(line, blocks, reading))
+    measures = [piece for block in blocks if (piece := block.only({*line.signals, *line.quality})).values]
+    parts, context = while_running(join_blocks(line, measures, reading), blocks, reading.notes)
+    return partial(_row_events, parts, context=context)
 
 
 def _player_with_records(line: Line, own: list[Block], records: Block, reading: Reading) -> Player:
@@ -72,8 +75,11 @@ def _player_with_records(line: Line, own: list[Block], records: Block, reading: 
     return partial(_row_events, with_records(line, parts, recorded, reading.notes))
 
 
-def _row_events(parts: Parts, gauge_delay: float | None) -> Iterator[PartValues]:
-    return part_events(parts, None if gauge_delay is None else parts.readings, gauge_delay or 0.0)
+def _row_events(
+    parts: Parts, gauge_delay: float | None, context: Context | None = None
+) -> Iterator[PartValues | Samples]:
+    readings = None if gauge_delay is None else parts.readings
+    return part_events_in_context(parts, readings, gauge_delay or 0.0, context or {})
 
 
 def _only_readings(line: Line, block: Block, notes: list[str]) -> Block:
@@ -99,7 +105,8 @@ def _only_readings(line: Line, block: Block, notes: list[str]) -> Block:
 
 def _check_values(line: Line, paths: Sequence[Path], blocks: list[Block], need_quality: bool) -> None:
     files = ", ".join(map(str, paths))
-    if not blocks:
+    wanted = line.tags if is_tracked(line) else {*line.signals, *line.quality}
+    if not any(block.only(wanted).values for block in blocks):
         raise UserError(f"{files}: no row has a value for the line. Check that these are the right files.")
     readings = (values for block in blocks for values in block.only(line.quality).values.values())
     if need_quality and not any(np.isfinite(values).any() for values in readings):

@@ -198,7 +198,7 @@ def _typed(table: Table, cells: pl.Series) -> pl.Series:
         amounts = table.amount_reader(cells.name).read(cells)
         usable = np.isfinite(amounts)
         # Names such as 1 A and 1 B only begin like numbers.
-        if 2 * usable.sum() >= (~text.str.contains(STATUS)).sum():
+        if 2 * usable.sum() >= len(text) or 2 * usable.sum() >= (~text.str.contains(STATUS)).sum():
             return pl.Series(cells.name, np.where(usable, amounts, np.nan), nan_to_null=True)
     if kind == "date":
         try:
