@@ -72,10 +72,11 @@ _FORWARD = Design(
 # can be larger and longer.
 _SHUFFLED = replace(
     _FORWARD,
-    recipes=(Recipe("all", sparsity=0.1), Recipe("slow"), Recipe("own", input_noise=0.7, sparsity=0.05)),
+    recipes=(Recipe("all", sparsity=0.05), Recipe("slow"), Recipe("slow", input_noise=0.1)),
     latent=24,
     hidden=72,
     steps=4500,
+    weight_decay=0.03,
     huber=3.0,
 )
 

@@ -12,7 +12,7 @@ _RESAMPLES = 30
 # What the earliest stretch counts for, beside the latest.
 _EARLIEST = 0.25
 # How much of an index's evidence comes from all the indices together.
-_POOLING = 0.8
+_POOLING = 0.95
 
 
 def weigh(errors: Sequence[Floats], prior: Floats) -> Floats:
