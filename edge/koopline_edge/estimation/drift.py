@@ -35,7 +35,7 @@ _LOSS_RATE = 0.6
 _LOSS_MEMORY = 0.985
 # No filter falls further behind the best than this, so each can take over within a few readings.
 _MAX_LOSS = 5.0
-_SPREAD_RATE = 0.04
+_SPREAD_RATE = 0.07
 _SPREAD_RANGE = (1e-3, 1e8)
 
 

@@ -11,7 +11,7 @@ MIN_READINGS = 8
 _LAGS = 12
 _SHORTEST_SPAN_IN_READINGS = 4
 # Tomorrow may drift although the history did not. This much, as a share of the noise, is always allowed for.
-_MIN_DRIFT = 0.15
+_MIN_DRIFT = 0.4
 _WINSOR = 3.0
 _GAIN_RANGE = (-1.0, 0.3)
 _CARRY_BLOCKS = 150
