@@ -222,8 +222,9 @@ def test_readings_that_confirm_the_estimates_clear_unfamiliar_for_that_region_on
 
 def test_readings_that_contradict_the_estimates_leave_them_unfamiliar(model, parts):
     parts.signals[100:, FIXED] = 140.0
-    parts.readings[100:] += 20 * (-1) ** np.arange(700)[:, None]
-    assert (run(model, parts, parts.readings).scored("status", 0)[100:125] == Status.UNFAMILIAR).all()
+    # Both stages miss alike, so the second's estimates are put right by the first's readings.
+    parts.readings[100:] += 20 * np.random.default_rng(1).normal(size=(700, 1))
+    assert (run(model, parts, parts.readings).scored("status", 0)[100:200] == Status.UNFAMILIAR).all()
 
 
 def test_a_new_product_becomes_familiar_once_readings_have_taught_its_offset(model, parts):

@@ -126,8 +126,11 @@ class Familiarity:
         if not tested.any():
             return False
         # With many indices, one of them is often outside by chance.
-        confirms = np.mean(deviations[tested] > _CONFIRMING_DEVIATIONS) < 0.2
-        self._streaks[stage] = (self._streaks[stage] + 1) * int(confirms)
+        if np.mean(deviations[tested] > _CONFIRMING_DEVIATIONS) >= 0.2:
+            # All stages share what is familiar, and a later one may agree only because this reading was handed on.
+            self._streaks = [0] * len(self._streaks)
+            return False
+        self._streaks[stage] += 1
         if self._streaks[stage] < CONFIRMATIONS:
             return False
         self._streaks[stage] = 0
