@@ -136,11 +136,12 @@ class Trial:
         peer_cover, peer_width = self._cover_and_width(
             [self._conformal(f.problem, peer, rate) for f in self._folds]
         )
-        is_ok = np.concatenate([each.status for each in played]) == Status.OK
+        statuses = np.concatenate([each.status for each in played])
+        shares = ", ".join(f"{np.mean(statuses == status):.1%} {status.name.lower()}" for status in Status)
         verdict = "met" if wanted[0] <= cover <= wanted[1] else "MISSED"
         print(
             f"  {case}: Koopline covers {cover:.1%} (must reach {wanted[0]:.0%} to {wanted[1]:.0%}: {verdict})"
         )
-        print(f"    width {width:.4g}; {is_ok.mean():.1%} of estimates are ok")
+        print(f"    width {width:.4g}; estimates are {shares}")
         print(f"    split conformal on {peer} covers {peer_cover:.1%} with width {peer_width:.4g}")
         print_target("  width / split conformal's", width / peer_width, aim=1)
