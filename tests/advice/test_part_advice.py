@@ -1,14 +1,25 @@
 import numpy as np
 import pytest
 
-from koopline_trainer.simulator import Fault
-from tests.advice.rig import Loop, described
+from koopline_trainer.simulator import Fault, Variable
+from tests.advice.rig import PLANT, Loop, changed, described, trained
 
 
 def test_what_a_part_carries_is_made_up_for_at_the_next_stage():
     with_parts, without = Loop().run(400), Loop(part=False).run(400)
     errors = [np.mean((loop.truth("Hardness", 250) - 51) ** 2) for loop in (with_parts, without)]
     assert errors[0] < 0.15 * errors[1]
+
+
+def test_advice_for_parts_does_not_give_up_a_setting_that_damps_the_stage_s_own_noise():
+    hardness = Variable(
+        "Hardness", lambda v: 40 + v["Thickness"] + (v["Heat"] - 200) * (0.4 + v["Air"]), error=0.05
+    )
+    plant = changed(PLANT, hardness, Variable("Air", 0.0, wander=1.0))
+    model = trained(plant)
+    with_parts, without = (Loop(plant, model, part=part).run(400) for part in (True, False))
+    errors = [np.mean((loop.truth("Hardness", 250) - 51) ** 2) for loop in (with_parts, without)]
+    assert errors[0] < 1.1 * errors[1]
 
 
 def test_advice_for_a_part_goes_out_before_the_estimate_that_prompted_it():

@@ -1,7 +1,8 @@
 """Advice for single parts: as one leaves a stage, settings at the next that make up for what it carries.
 
 It must be out before the part arrives, so it waits for no job. The part's forecast says where its quality is
-heading, the last job's surface says what the controls do, and what is left is a small solve.
+heading, the last job's surface says what the controls do, and what is left is a small solve. The surface's
+variance counts too: the part has yet to meet the stage's own noise, which the line's setting may be damping.
 """
 
 from dataclasses import replace
@@ -159,7 +160,7 @@ class PartAdvice:
 
     def _solver(self, plan: Plain, stage: int) -> tuple[Solver, Floats]:
         if stage not in self._solvers:
-            context, evidence, whole = self._context, self._context.evidence, Surface(**plan["surface"])
+            context, evidence, surface = self._context, self._context.evidence, Surface(**plan["surface"])
             index_stages = stage_numbers(context.line.quality_columns)
             helped = [later for later in self.stages if later > stage and self.is_heeded(later)]
             weights = np.where(index_stages >= min(helped, default=np.inf), _LATER_WEIGHT, 1.0)
@@ -168,18 +169,14 @@ class PartAdvice:
             aims = [
                 replace(aim, weight=aim.weight * weight) for aim, weight in zip(aims, weights, strict=True)
             ]
-            # What the part carries is known, so a move changes only its mean.
-            surface = replace(
-                whole, variance_slope=0 * whole.variance_slope, variance_curve=0 * whole.variance_curve
-            )
             movable = np.flatnonzero(context.controls.quick & (context.controls.stage == stage))
-            strongest = np.argsort(-np.abs(whole.slope[movable] / evidence.quality_scale).sum(axis=1))[
+            strongest = np.argsort(-np.abs(surface.slope[movable] / evidence.quality_scale).sum(axis=1))[
                 :MOST_EXAMINED
             ]
             region = evidence.region(plan["product"])
             solver = Solver(aims, surface, movable[strongest], context.controls, evidence, region)
             self._solvers[stage] = (
                 solver,
-                _TOLL * stake(aims, whole.mean, whole.variance) * context.controls.toll_share,
+                _TOLL * stake(aims, surface.mean, surface.variance) * context.controls.toll_share,
             )
         return self._solvers[stage]
