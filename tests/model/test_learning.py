@@ -97,6 +97,15 @@ def test_weight_goes_to_the_candidates_whose_errors_are_small_or_cancel():
     assert weights.ravel() == pytest.approx([0.5, 0.5, 0], abs=0.06)
 
 
+def test_an_index_borrows_evidence_only_from_those_like_it_or_from_all_if_it_has_none():
+    errors = np.random.default_rng(8).normal(size=(2, 1, 900, 7))
+    errors[0, ..., :5] *= 10
+    errors[1, ..., 5] *= 3
+    errors[..., 6] = np.nan
+    first_option = weigh([errors], np.zeros((2, 1, 7)))[0, 0]
+    assert first_option == pytest.approx([0.01] * 5 + [0.9, 0.03], abs=0.04)
+
+
 def test_the_elbow_is_where_a_larger_latent_stops_paying():
     assert elbow({4: 1.0, 8: 0.6, 16: 0.3, 32: 0.28, 64: 0.27}) == 16
     assert elbow({4: 0.3, 8: 0.31, 16: 0.3, 32: 0.32}) == 4

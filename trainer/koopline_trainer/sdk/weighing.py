@@ -11,15 +11,13 @@ _BLOCKS_A_FOLD = 3
 _RESAMPLES = 30
 # What the earliest stretch counts for, beside the latest.
 _EARLIEST = 0.25
-# How much of an index's evidence comes from all the indices together.
-_POOLING = 0.95
 
 
 def weigh(errors: Sequence[Floats], prior: Floats) -> Floats:
     """Weights of the shape of `prior`, from each fold's errors: candidates by memories by rows by indices.
 
     The best weights for a few stretches of time are largely luck. So they are averaged over resamplings of
-    those stretches, and each index borrows evidence from the others.
+    those stretches, and each index borrows evidence from those that are like it.
     """
     options, indices = prior.shape[0] * prior.shape[1], prior.shape[2]
     blocks = [
@@ -35,8 +33,7 @@ def weigh(errors: Sequence[Floats], prior: Floats) -> Floats:
     if not size.any():
         return prior
     products /= np.where(size > 0, size, np.inf)[:, None, None]
-    pooled = products.sum(axis=1, keepdims=True) / np.count_nonzero(size)
-    products = (1 - _POOLING) * products + _POOLING * pooled
+    products = np.einsum("qk,bkij->bqij", _likeness(products), products)
     resamples = np.random.default_rng(0).dirichlet(np.ones(len(blocks)), _RESAMPLES)
     weights = [
         [_best_mixture(gram) for gram in np.tensordot(resample, products, 1)] for resample in resamples
@@ -50,6 +47,19 @@ def _products(errors: Floats) -> Floats:
     known = np.nan_to_num(errors).transpose(2, 0, 1)
     products: Floats = known @ known.transpose(0, 2, 1)
     return products
+
+
+def _likeness(products: Floats) -> Floats:
+    """Indices by indices: 1 where each option does as well for one as for the other, and less as they differ.
+
+    An index that only drifts must not take the weights of one that the signals explain. One with no evidence of
+    its own borrows from all.
+    """
+    squares = np.einsum("bqoo->qo", products)
+    profile = np.log(squares.clip(1e-9))
+    distance = ((profile[:, None] - profile) ** 2).mean(axis=2)
+    likeness: Floats = np.exp(-distance * squares.any(axis=1, keepdims=True))
+    return likeness
 
 
 def _best_mixture(gram: Floats) -> Floats:
