@@ -22,7 +22,7 @@ from koopline_edge.times import SECOND, now
 from koopline_trainer.parts import Parts
 
 SIGNALS_PER_STAGE = 100
-BLOCK = 1000
+BLOCK = 200
 
 
 def make_parts(line: Line, count: int, seed: int) -> Parts:
@@ -52,7 +52,7 @@ def train_line(stages: int, path: Path) -> Line:
 
 
 def measure(line: Line, model: Path, in_flight: int, state: Path) -> tuple[float, float]:
-    """CPU microseconds a message, and megabytes gained. Parts wait after the first stage until the line is full."""
+    """CPU microseconds a message, and megabytes gained, with the parts in flight spread evenly along the line."""
     state.mkdir()
     site = Site.model_validate({"model": model, "state": state, "mqtt": {"max_rate": 10**9}})
     pipeline = Pipeline(site, ModelShelf(site).seed().current)
@@ -70,16 +70,19 @@ def measure(line: Line, model: Path, in_flight: int, state: Path) -> tuple[float
         pipeline.step(intake.take(), now())
         pipeline.store.outbox.cursor = pipeline.store.outbox.end
 
-    memory = psutil.Process().memory_info().rss
+    def advance(first: int) -> None:
+        for stage in range(len(line.stages)):
+            if first >= stage * between_stages:
+                play(stage, first - stage * between_stages)
+
+    memory, between_stages = psutil.Process().memory_info().rss, in_flight // len(line.stages)
     for first in range(0, in_flight, BLOCK):
-        play(0, first)
+        advance(first)
     started, before = time.process_time(), pipeline.estimates
-    for first in range(0, 2 * BLOCK, BLOCK):
-        for stage in range(1, len(line.stages)):
-            play(stage, first)
-        play(0, in_flight + first)
+    for first in range(in_flight, in_flight + 10 * BLOCK, BLOCK):
+        advance(first)
     seconds = time.process_time() - started
-    assert pipeline.estimates - before == 2 * BLOCK * len(line.stages) and not pipeline.failed_batches
+    assert pipeline.estimates - before == 10 * BLOCK * len(line.stages) and not pipeline.failed_batches
     return seconds / (pipeline.estimates - before) * 1e6, (psutil.Process().memory_info().rss - memory) / 1e6
 
 
@@ -91,7 +94,7 @@ def main() -> None:
     options = parser.parse_args()
     print(f"{'stages':>6}{'signals':>9}{'in flight':>11}{'µs a message':>14}{'MB gained':>11}")
     with TemporaryDirectory() as scratch:
-        for stages, in_flight in ((2, 2000), (5, 2000), (20, 2000), (20, 100_000)):
+        for stages, in_flight in ((2, 4000), (5, 4000), (20, 4000), (20, 100_000)):
             model = (options.models or Path(scratch)) / f"wide-{stages}.koop"
             line = train_line(stages, model)
             cost, memory = measure(line, model, in_flight, Path(scratch) / f"{stages}-{in_flight}")

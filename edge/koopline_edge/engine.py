@@ -139,7 +139,7 @@ class Engine:
         run = self.outlet.run
         for scored, is_late, alarms in zip(estimated.scored, late, active, strict=True):
             self.outlet.publish(*self._writer.scored(run, scored, is_late | behind, alarms))
-        self.outlet.publish(*(self._writer.given_up(run, lost) for lost in tracked.given_up))
+        self.outlet.publish(*(self._writer.given_up(run, lost, behind) for lost in tracked.given_up))
         output.estimated.append(estimated)
         self._collect(output)
 

@@ -83,9 +83,9 @@ class EstimateWriter:
             messages.append(Message(orders[row], topic, _encode(estimate)))
         return messages
 
-    def given_up(self, run: str, lost: GivenUp) -> Message:
+    def given_up(self, run: str, lost: GivenUp, late: bool) -> Message:
         stage, time = self._stages[lost.stage], format_time(lost.time)
         estimate = Estimate(
-            f"{run}-{lost.order}", lost.part, time, stage, self._model, "none", False, {}, {}, [], lost.reason
+            f"{run}-{lost.order}", lost.part, time, stage, self._model, "none", late, {}, {}, [], lost.reason
         )
         return Message(lost.order, f"estimate/{stage}", _encode(estimate))

@@ -123,3 +123,11 @@ def test_a_folder_is_locked_until_its_holder_lets_go(tmp_path):
     with lock_folder(tmp_path), pytest.raises(UserError, match="Another daemon"):
         lock_folder(tmp_path)
     lock_folder(tmp_path).close()
+
+
+def test_a_snapshot_of_many_pieces_comes_back_whole_and_replaces_a_longer_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(stores, "_PIECE_BYTES", 10)
+    store, _, _ = opened(tmp_path)
+    commit(store, {"parts": list(range(200))})
+    commit(store, {"parts": list(range(50))})
+    assert opened(tmp_path)[1] == {"parts": list(range(50))}

@@ -16,7 +16,7 @@ from koopline_edge.times import SECOND
 from koopline_edge.tracking import Tracker
 from koopline_trainer.calibration import fit_feedback
 from koopline_trainer.history.rows import part_events
-from koopline_trainer.training import Options, fit
+from koopline_trainer.training import Options, fit, train
 from tests.estimation.rigs import EstimatorRig, split_event, wander
 from tests.model.lines import make_parts, rms
 
@@ -284,3 +284,11 @@ def test_stages_without_signals_or_without_quality_get_estimates():
 def test_an_empty_batch_gives_nothing(model):
     estimated = Estimator(model, model.line).process(Tracker(model.line).process([]))
     assert estimated.scored == estimated.compared == []
+
+
+def test_a_signal_that_the_history_never_had_degrades_no_part():
+    force = np.random.default_rng(0).normal(size=100)
+    parts = make_parts(({"force": force, "dead": np.full(100, np.nan)}, {"width": 2 * force}))
+    estimator = Estimator(Model(train(parts, effort=0.02)), parts.line)
+    estimator.process(Tracker(parts.line).process(list(part_events(parts, None, 0))))
+    assert estimator.status()["stages"]["stage0"]["degraded"] == 0

@@ -31,6 +31,7 @@ class Estimator:
         self._alone_doubt: Floats = section["alone_doubt"]
         self._joint_doubt: Floats = section["joint_doubt"]
         self._unaided: Floats = section["unaided"]
+        self._seen = model.usual.seen
         self._passages = Passages(model)
         self._forecaster = Forecaster(model, section["persistence"])
         self._feedback = Feedback(line, section)
@@ -124,7 +125,8 @@ class Estimator:
     ) -> Scored:
         columns = slice(self._line.quality_columns[outputs.stage].start, None)
         value, sd = outputs.value + corrected.correction, corrected.sd
-        status = np.where(np.isnan(passage.raw).any(axis=1), int(Status.DEGRADED), int(Status.OK))
+        missing = np.isnan(passage.raw) & self._seen[: passage.raw.shape[1]]
+        status = np.where(missing.any(axis=1), int(Status.DEGRADED), int(Status.OK))
         if novelty is not None:
             # The interval then reaches as far as the effect that the network ignored.
             sd = np.sqrt(sd**2 + novelty * self._unaided[columns] / HALF_WIDTH**2)

@@ -28,32 +28,33 @@ class Passages:
         self._columns = model.line.signal_columns
         self._builder = Features(model)
         self._features = [PartWindow((model.views, own.stop - own.start)) for own in self._columns]
-        # What each stage hands on is a row of raw signals, filled signals and latent state. This one stands in
-        # for a part that left the stage before this model began.
+        # What each stage hands on is a row of its own signals, raw and then filled, and its latent state. This one
+        # stands in for a part that left the stage before this model began.
         self._unknown: list[Floats] = []
         latent = None
         for stage, own in enumerate(self._columns[:-1]):
             _, latent = model.network.run(stage, model.steady(model.usual.mean[None, own]), latent)
-            self._unknown.append(
-                np.hstack([np.full(own.stop, np.nan), model.usual.mean[: own.stop], latent[0]])
-            )
+            usual = model.usual.mean[own]
+            self._unknown.append(np.hstack([np.full(len(usual), np.nan), usual, latent[0]]))
         self._handed_on = [PartWindow(row.shape, np.float64) for row in self._unknown]
 
     def run(self, exits: Exits) -> Passage:
         stage, own = exits.stage, self._columns[exits.stage]
         raw, filled, upstream = exits.signals, self._builder.encode(stage, exits.signals), None
         if stage:
-            before = self._handed_on[stage - 1].get(exits.serial)
-            before[np.isnan(before[:, -1])] = self._unknown[stage - 1]
-            raw = np.concatenate([before[:, : own.start], raw], axis=1)
-            filled = np.concatenate([before[:, own.start : 2 * own.start], filled], axis=1)
-            upstream = before[:, 2 * own.start :]
+            raws, fills, latents = zip(
+                *(self._handed(before, exits.serial) for before in range(stage)), strict=True
+            )
+            raw, filled = np.concatenate([*raws, raw], axis=1), np.concatenate([*fills, filled], axis=1)
+            upstream = latents[-1]
         filled = self._model.usual.fill(stage, filled)
         features = self._builder.extend(stage, filled[:, own], exits.time)
         quality, latent = self._model.network.run(stage, features, upstream)
         self._features[stage].put(exits.serial, features)
         if stage < len(self._handed_on):
-            self._handed_on[stage].put(exits.serial, np.concatenate([raw, filled, latent], axis=1))
+            self._handed_on[stage].put(
+                exits.serial, np.concatenate([exits.signals, filled[:, own], latent], axis=1)
+            )
         return Passage(exits, raw, filled, features, quality, latent)
 
     def features_of(self, stage: int, serials: Ints) -> Floats:
@@ -79,3 +80,11 @@ class Passages:
         )
         for window, saved in windows:
             window.restore(saved)
+
+    def _handed(self, stage: int, serials: Ints) -> tuple[Floats, Floats, Floats]:
+        rows, width = (
+            self._handed_on[stage].get(serials),
+            self._columns[stage].stop - self._columns[stage].start,
+        )
+        rows[np.isnan(rows[:, -1])] = self._unknown[stage]
+        return rows[:, :width], rows[:, width : 2 * width], rows[:, 2 * width :]

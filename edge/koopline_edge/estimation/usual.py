@@ -48,6 +48,8 @@ class Usual:
         self.mean: Floats = section["mean"]
         self.scale: Floats = section["scale"]
         self.varied = section["varied"]
+        # Whether the history had any value of it. If not, nothing is lost when it is missing.
+        self.seen = section["seen"]
         # The range within which the network takes a signal at its word.
         self.low: Floats = section["low"]
         self.high: Floats = section["high"]

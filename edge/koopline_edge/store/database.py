@@ -27,7 +27,7 @@ _LOG_TABLE = """
     INSERT INTO cursors VALUES ('{name}', 0);"""
 _SCHEMA = f"""
     BEGIN;
-    CREATE TABLE snapshot (one INTEGER PRIMARY KEY, inputs_position INTEGER, crc INTEGER, body BLOB);
+    CREATE TABLE snapshot (piece INTEGER PRIMARY KEY, inputs_position INTEGER, crc INTEGER, body BLOB);
     CREATE TABLE cursors (log TEXT PRIMARY KEY, position INTEGER) WITHOUT ROWID;
     {"".join(_LOG_TABLE.format(name=name) for name in LOGS)}
     PRAGMA user_version = {SCHEMA_VERSION};
@@ -88,6 +88,8 @@ def connect(folder: Path) -> sqlite3.Connection:
 def connect_to_read(folder: Path) -> sqlite3.Connection:
     """For commands that look at a daemon's state, whether or not it is running."""
     path = (folder / FILE_NAME).resolve()
+    if not os.path.lexists(folder):
+        raise UserError(f"{folder} does not exist, so the daemon has not run yet. Start it first.")
     try:
         database = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)
         _checked_version(database, folder)

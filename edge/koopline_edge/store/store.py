@@ -32,6 +32,8 @@ _UNREADABLE_SECONDS = 10
 # Deleting in small steps keeps any one commit short, even after weeks switched off.
 _EXPIRY_STEP = 200
 _EXPIRY_SECONDS = 1
+# SQLite copies a value whole, and refuses one of a gigabyte.
+_PIECE_BYTES = 16_000_000
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +50,7 @@ class Store:
         self._retry_at = 0.0
         self._expire_at = 0.0
         self._skipped_bytes = 0
+        self._snapshot_bytes = 0
         self._snapshot_position = 0
         self._new_logs()
 
@@ -70,10 +73,15 @@ class Store:
     def history(self, until: int) -> tuple[Plain | None, list[Entry]]:
         """The last snapshot, and the inputs from there up to a position."""
         assert self._database
-        row = self._database.execute("SELECT inputs_position, crc, body FROM snapshot").fetchone()
-        if row is None:
+        rows = self._database.execute(
+            "SELECT inputs_position, crc, body FROM snapshot ORDER BY piece"
+        ).fetchall()
+        if not rows:
             return None, []
-        position, crc, body = row
+        position, snapshot = (
+            rows[0][0],
+            plain.decode(b"".join(db.checked(body, crc) for _, crc, body in rows)),
+        )
         self._snapshot_position, journal = position, []
         while position < until:
             entry = self.inputs.in_memory(position) or self.inputs.on_disk(self._database, position)
@@ -81,7 +89,7 @@ class Store:
                 break
             journal.append(entry)
             position = entry.end
-        return plain.decode(db.checked(body, crc)), journal
+        return snapshot, journal
 
     def close(self) -> None:
         if self._database:
@@ -91,7 +99,10 @@ class Store:
 
     @property
     def journal_is_long(self) -> bool:
-        return self.inputs.cursor - self._snapshot_position > self.inputs.capacity // 4
+        """It may grow as large as the snapshot, or a large state would be written over and over for few inputs."""
+        return self.inputs.cursor - self._snapshot_position > max(
+            self.inputs.capacity // 4, self._snapshot_bytes
+        )
 
     @property
     def spool_is_full(self) -> bool:
@@ -167,8 +178,8 @@ class Store:
             database.execute("BEGIN IMMEDIATE")
             if snapshot:
                 body = plain.encode(snapshot())
-                row = snapshot_position, zlib.crc32(body), body
-                database.execute("INSERT OR REPLACE INTO snapshot VALUES (1, ?, ?, ?)", row)
+                self._snapshot_bytes = len(body)
+                _save_snapshot(database, snapshot_position, body)
             for log, position in zip(self._logs, keep_from, strict=True):
                 log.write(database, position)
         self._snapshot_position = snapshot_position
@@ -215,3 +226,10 @@ class Store:
         self._retry_at = 0.0
         for log in self._logs:
             log.forget_disk()
+
+
+def _save_snapshot(database: sqlite3.Connection, position: int, body: bytes) -> None:
+    database.execute("DELETE FROM snapshot")
+    for start in range(0, len(body), _PIECE_BYTES):
+        piece = memoryview(body)[start : start + _PIECE_BYTES]
+        database.execute("INSERT INTO snapshot VALUES (NULL, ?, ?, ?)", (position, zlib.crc32(piece), piece))

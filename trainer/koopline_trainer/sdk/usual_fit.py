@@ -73,6 +73,7 @@ def fit_usual(parts: Parts) -> Plain:
         "mean": mean,
         "scale": scale,
         "varied": signal_varied,
+        "seen": np.isfinite(parts.signals).any(axis=0),
         "low": low,
         "high": high,
         "residual_covariance": covariances,
