@@ -7,7 +7,7 @@ as a ramp from every part, and as a rise in scatter. Its evidence is twice the l
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from msgspec import Struct
@@ -71,6 +71,7 @@ class Origins:
             self._lag[own, own], self._static[own, own] = stage.lag, stage.residual_precision
             self._dynamic[own, own] = stage.precision_given(pattern.habits.stepwise[own])
         self._lagged = faults.directions @ self._lag.T
+        self._known_powers: dict[int, list[Floats]] = {}
 
     def rank(
         self, signals: Floats, stage: int, known: list[int], stuck: list[int], tripped: int = -1
@@ -126,13 +127,8 @@ class Origins:
             evidence[own] += max(0.0, 2 * CLEAR_EVIDENCE - evidence[own].max(initial=-1e9))
         else:
             related |= np.abs(self._pattern.response[tripped, faults.signal]) > _RELATED
-            for precision in (self._static, self._dynamic):
-                lengths = np.sqrt(
-                    np.abs(
-                        (faults.directions @ precision * faults.directions).sum(axis=1)
-                        * precision[tripped, tripped]
-                    )
-                )
+            for precision, powers in zip((self._static, self._dynamic), self._whole_powers, strict=True):
+                lengths = np.sqrt(np.abs(powers * precision[tripped, tripped]))
                 related |= np.abs(faults.directions @ precision[tripped]) > _RELATED * lengths + 1e-9
         evidence[~related] = np.minimum(
             evidence[~related], evidence[related].max(initial=0.0) - CHANCE_EVIDENCE
@@ -142,25 +138,42 @@ class Origins:
         """Shapes by faults."""
         count, end = residuals.shape
         now, lagged = self._faults.directions[:, :end], self._lagged[:, :end]
-        dynamic = self._dynamic[:end, :end]
-        pull = (residuals[1:] - residuals[:-1] @ self._lag[:end, :end].T) @ dynamic
-        seen_now, seen_lagged, weighted = pull @ now.T, pull @ lagged.T, now @ dynamic
-        own, cross = (weighted * now).sum(axis=1), (weighted * lagged).sum(axis=1)
+        pull = (residuals[1:] - residuals[:-1] @ self._lag[:end, :end].T) @ self._dynamic[:end, :end]
+        seen_now, seen_lagged = pull @ now.T, pull @ lagged.T
+        seen_first = now @ (self._static[:end, :end] @ (residuals[0] * ~self._pattern.habits.stepwise[:end]))
+        own, cross, own_lagged, own_first = self._powers(end)
         # A fault of size f(t) adds f(t) times its direction to an innovation, less f(t - 1) times the lagged one.
         courses = _courses(count)
         size, size_before, first = courses[:, 1:], courses[:, :-1], courses[:, :1]
-        static = now @ self._static[:end, :end] * ~self._pattern.habits.stepwise[:end]
-        match = size @ seen_now - size_before @ seen_lagged + first * (static @ residuals[0])
+        match = size @ seen_now - size_before @ seen_lagged + first * seen_first
         power = (
             np.outer((size * size).sum(axis=1), own)
             - 2 * np.outer((size * size_before).sum(axis=1), cross)
-            + np.outer((size_before * size_before).sum(axis=1), (lagged @ dynamic * lagged).sum(axis=1))
-            + first * first * (static * now).sum(axis=1)
+            + np.outer((size_before * size_before).sum(axis=1), own_lagged)
+            + first * first * own_first
         )
         shifts = (match * match / np.maximum(power, 1e-9)).reshape(2, count, len(now))
         by_shape = np.vstack([shifts.max(axis=1), _scatter(seen_now * seen_now / np.maximum(own, 1e-9))])
         evidence: Floats = by_shape * self._faults.worth + self._out_of_habit(residuals)[self._faults.signal]
         return evidence
+
+    def _powers(self, end: int) -> list[Floats]:
+        """What a fault of unit size weighs in the first so many signals. It is kept, as no part changes it."""
+        if end not in self._known_powers:
+            now, lagged = self._faults.directions[:, :end], self._lagged[:, :end]
+            dynamic = self._dynamic[:end, :end]
+            weighted, static = (
+                now @ dynamic,
+                now @ self._static[:end, :end] * ~self._pattern.habits.stepwise[:end],
+            )
+            pairs = (weighted, now), (weighted, lagged), (lagged @ dynamic, lagged), (static, now)
+            self._known_powers[end] = [(left * right).sum(axis=1) for left, right in pairs]
+        return self._known_powers[end]
+
+    @cached_property
+    def _whole_powers(self) -> list[Floats]:
+        directions = self._faults.directions
+        return [(directions @ each * directions).sum(axis=1) for each in (self._static, self._dynamic)]
 
     def _out_of_habit(self, residuals: Floats) -> Floats:
         """A setpoint's steps are no evidence, unless they are longer or end further out than any before."""

@@ -150,11 +150,12 @@ def _steadied_correlation(standard: Floats) -> Floats:
     gram, identity = standard.T @ standard, np.eye(standard.shape[1])
     errors = np.zeros(len(_RIDGES))
     for block in _blocks(len(standard)):
-        held_out = standard[block].T @ standard[block]
-        values, vectors = np.linalg.eigh((gram - held_out) / len(standard))
+        # As good as the block's rows for sums of squares, and never more of them than there are terms.
+        root = np.linalg.qr(standard[block], mode="r")
+        values, vectors = np.linalg.eigh((gram - root.T @ root) / len(standard))
+        rotated, squares = root @ vectors, vectors**2
         for place, ridge in enumerate(_RIDGES):
-            precision = (vectors / (values + ridge)) @ vectors.T
-            misses = precision / np.diag(precision)
-            errors[place] += np.sqrt(np.abs((misses * (held_out @ misses)).sum(axis=0))).sum()
+            misses = (rotated / (values + ridge)) @ vectors.T / (squares @ (1 / (values + ridge)))
+            errors[place] += np.linalg.norm(misses, axis=0).sum()
     correlation: Floats = gram / len(standard) + _RIDGES[errors.argmin()] * identity
     return correlation
