@@ -34,7 +34,7 @@ def make_parts(line: Line, count: int, seed: int) -> Parts:
     return Parts(line, [str(part) for part in range(count)], moments >= 0, moments, signals, readings, {})
 
 
-def train_line(stages: int, path: Path) -> Line:
+def train_line(stages: int, path: Path, tracks: list[dict] | None = None) -> Line:
     from koopline_trainer.training import train
 
     described = [
@@ -42,6 +42,7 @@ def train_line(stages: int, path: Path) -> Line:
             "name": f"s{k}",
             "signals": {f"x{k}_{n}": {} for n in range(SIGNALS_PER_STAGE)},
             "quality": {f"y{k}": {}},
+            "track": tracks and tracks[k],
         }
         for k in range(stages)
     ]
