@@ -32,10 +32,12 @@ _STATUS_SECONDS = 2
 _DRAIN_SECONDS = 2
 _GOODBYE_SECONDS = 0.7
 _MAX_COMMANDS = 100
-# When this many messages came during one step, the next waits for more: until a lull, and no longer than the limit.
-_BUSY_MESSAGES = 4
-_LULL_SECONDS = 0.002
-_GATHER_SECONDS = 0.02
+# A step has a fixed cost. So once steps take in this many messages, the next waits for more: so long for each of
+# them, which keeps the batch growing only while over 2,000 come a second, and no longer than the limit.
+_BUSY_MESSAGES = 6
+_GATHER_SECONDS_EACH = 0.0005
+_GATHER_SECONDS = 0.05
+_GATHER_SLICE = 0.002
 
 logger = logging.getLogger(__name__)
 
@@ -157,20 +159,24 @@ class Daemon:
         while True:
             await self._work.wait()
             self._work.clear()
+            taken = self.intake.waiting
             self._step()
             # The sockets come first: what is left unread, the broker would in time drop unseen.
             await asyncio.sleep(0)
             if self.pipeline.has_work:
                 self._work.set()
             else:
-                await self._gather()
+                await self._gather(taken)
 
-    async def _gather(self) -> None:
-        """A batch has a fixed cost, so while messages come faster than that, more of them are let in first."""
-        deadline, before = time.monotonic() + _GATHER_SECONDS, _BUSY_MESSAGES - 1
-        while before < (waiting := self.intake.waiting) < BATCH_ROWS and time.monotonic() < deadline:
-            before = waiting
-            await asyncio.sleep(_LULL_SECONDS)
+    async def _gather(self, last_taken: int) -> None:
+        started = time.monotonic()
+        while (
+            self.intake.waiting < BATCH_ROWS
+            and (count := max(last_taken, self.intake.waiting)) >= _BUSY_MESSAGES
+        ):
+            if time.monotonic() - started >= min(count * _GATHER_SECONDS_EACH, _GATHER_SECONDS):
+                return
+            await asyncio.sleep(_GATHER_SLICE)
 
     def _on_broker_activity(self) -> None:
         self.broker.send()

@@ -76,7 +76,9 @@ def connect(folder: Path) -> sqlite3.Connection:
         database.execute("PRAGMA synchronous = FULL")
         # Some builds zero every freed page, which doubles the wear on a flash card.
         database.execute("PRAGMA secure_delete = OFF")
-        database.execute("PRAGMA journal_size_limit = 8000000")
+        # Queued entries come and go within so long a log, so that most never need copying to the main file.
+        database.execute("PRAGMA wal_autocheckpoint = 4000")
+        database.execute("PRAGMA journal_size_limit = 20000000")
         if version == 0:
             database.executescript(_SCHEMA)
     except BaseException:
