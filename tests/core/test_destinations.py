@@ -10,6 +10,8 @@ from koopline_trainer.commands.evaluate import evaluate
 from koopline_trainer.commands.init import init
 from koopline_trainer.commands.train import train
 
+pytestmark = pytest.mark.workstation
+
 WRITERS = {
     "init": lambda given, output: init([given], output, force=True),
     "train": lambda given, output: train(Path("line.yaml"), [given], output),
