@@ -133,7 +133,10 @@ class Engine:
     def _estimate(self, tracked: Tracked, output: Output, behind: bool = False) -> None:
         self._next_order = tracked.next_order
         estimated = self.estimator.process(tracked)
-        late = [self._lateness[exits.stage].mark(exits.arrival, exits.time) for exits in tracked.exits]
+        ahead = self.outlet.clock_ahead
+        late = [
+            self._lateness[exits.stage].mark(exits.arrival - ahead, exits.time) for exits in tracked.exits
+        ]
         active = self.alarms.process(estimated)
         self.advisor.process(estimated, late)
         run = self.outlet.run

@@ -1,7 +1,7 @@
 """Tells a backlog of old inputs from a source whose clock is merely off.
 
 A part's lag is its arrival less its own time. The usual lag is the least seen, and a part well above that is late.
-A backlog's lag falls quickly as it drains. One that stays up is a clock that was set back, and becomes the usual.
+A backlog's lag falls as it drains. One that stays up is a clock that was set back, and becomes the usual.
 """
 
 import numpy as np
@@ -11,9 +11,7 @@ from koopline_edge.times import SECOND
 
 LATE_AFTER = 30 * SECOND
 _PATIENCE = 60 * SECOND
-_STEADY = 5 * SECOND
-# After the box's clock is set back, arrivals run at half speed, so that a lag falls by 1 s for each of theirs.
-_DRAINING = 1.2
+_DRAINING = 5 * SECOND
 
 
 class Lateness:
@@ -39,7 +37,7 @@ class Lateness:
         elif self._spell is None:
             self._spell = [arrival, lag]
         elif arrival - self._spell[0] > _PATIENCE:
-            if -_STEADY < self._spell[1] - lag < _DRAINING * (arrival - self._spell[0]):
+            if abs(self._spell[1] - lag) < _DRAINING:
                 self._usual, self._spell = lag, None
             else:
                 self._spell = [arrival, lag]

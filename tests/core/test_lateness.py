@@ -38,7 +38,5 @@ def test_one_far_future_stamp_makes_nothing_late():
     assert not any(marks([0, 1, 2], [0, 10**9, 2]))
 
 
-def test_the_box_s_own_clock_being_set_back_makes_parts_late_for_a_few_minutes_at_most():
-    """Arrivals then run at half speed, while the sources' stamps are an hour behind them."""
-    late = marks(range(10_000, 10_100), [10_000, *range(6402, 6600, 2)])
-    assert late[1] and not any(late[65:])
+def test_a_backlog_that_is_sent_at_twice_the_line_s_pace_stays_late():
+    assert all(marks([0, *range(3600, 3900)], [0, *range(2, 602, 2)])[1:])

@@ -138,3 +138,17 @@ def test_a_huge_message_is_refused_once_and_the_next_is_served(mosquitto, plant,
     estimates_of(plant, 3)
     status = daemon.ask("status")
     assert (status["inputs"]["malformed"], status["broker"]["connections"]) == (1, 1)
+
+
+def test_a_link_that_drops_again_at_once_is_not_waited_for(mosquitto, plant, new_daemon):
+    (topic, payload), *_ = stage_messages(1)
+    with Relay(mosquitto.port) as relay:
+        daemon = new_daemon(relay.port).start()
+        relay.cut()
+        daemon.wait_for_status(lambda status: status["broker"]["connections"] == 2)
+        plant.send(topic, {**payload, "values": dict([*payload["values"].items()][:1])})
+        daemon.wait_for_status(lambda status: status["tracking"]["in_flight"] == 1)
+        relay.refuse = True
+        relay.cut()
+        status = daemon.wait_for_status(lambda status: status["scored"])
+    assert status["estimates"]["stages"]["mixing"]["degraded"] == 1

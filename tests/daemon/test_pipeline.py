@@ -100,14 +100,6 @@ def test_a_batch_that_breaks_the_engine_is_kept_aside_and_the_line_goes_on(start
     assert start()[0].engine.status()["estimates"] == pipeline.engine.status()["estimates"]
 
 
-def test_an_engine_that_fails_on_batch_after_batch_stops_the_daemon(start):
-    pipeline, _ = start()
-    for _ in range(3):
-        pipeline.step([[impossible_row()]], now())
-    with pytest.raises(LookupError):
-        pipeline.step([[impossible_row()]], now())
-
-
 def test_inputs_that_the_disk_does_not_give_back_at_first_are_waited_for(start, monkeypatch):
     pipeline, intake = start()
     pipeline.step(batches(intake, stage_messages(500)), now())
@@ -118,16 +110,20 @@ def test_inputs_that_the_disk_does_not_give_back_at_first_are_waited_for(start, 
     assert len(estimates(pipeline.step([], now())[0])) == 500
 
 
-def test_inputs_that_stay_unreadable_are_counted_and_newer_ones_go_ahead(start, monkeypatch):
+def test_an_entry_that_stays_unreadable_is_counted_and_those_after_it_go_ahead(start, monkeypatch):
     pipeline, intake = start()
-    messages = stage_messages(501)
-    pipeline.step(batches(intake, messages[:1500]), now())
+    pipeline.step(batches(intake, stage_messages(1000)), now())
     pipeline, _ = start()
-    spooled = pipeline.store.status()["spooled_bytes"]
-    monkeypatch.setattr(Log, "on_disk", failing_read)
+    inputs, read = pipeline.store.inputs, Log.on_disk
+    bad = pipeline.store.read(inputs, inputs.cursor)
+    monkeypatch.setattr(
+        Log,
+        "on_disk",
+        lambda log, database, at: failing_read() if at == bad.position else read(log, database, at),
+    )
     monkeypatch.setattr(stores, "_UNREADABLE_SECONDS", 0)
-    assert len(estimates(pipeline.step(batches(intake, messages[1500:]), now())[0])) == 3
-    assert pipeline.store.status()["unreadable_bytes"] == spooled
+    assert len(estimates(pipeline.step([], now())[0])) >= 990
+    assert pipeline.store.status()["unreadable_bytes"] == bad.size
 
 
 def failing_read(*arguments):
@@ -144,7 +140,10 @@ def test_a_setpoint_expires_by_the_box_s_clock_when_arrivals_run_ahead_of_it(sta
             intake.add(JobResult(0, job.owner, job.key, job.work()))
         if sent := [each for each in output.messages if each.topic.startswith("setpoint/")]:
             break
-    assert 0 < parse_time(json.loads(sent[0].payload)["expires"]) - now() < 1800 * SECOND
+        assert not any(estimate["late"] for estimate in estimates(output))
+    left = parse_time(json.loads(sent[0].payload)["expires"]) - now()
+    assert 0 < left < 1800 * SECOND
+    assert sent[0].expires - intake.clock.read() == pytest.approx(left / 2, abs=SECOND)
 
 
 def test_arrivals_never_go_back_when_the_clock_is_set_back(monkeypatch):

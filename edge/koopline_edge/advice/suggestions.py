@@ -81,12 +81,14 @@ class Suggestions:
         rows = np.vstack([mean, np.sqrt(np.maximum(variance, 0))])[:, first:].T.tolist()
         figures = [[tidy(figure, _DIGITS) for figure in row] for row in rows]
         sent.expected = [row[1] for row in figures]
-        expires = moment.arrival + micros(lifetime)
+        issued, life = moment.arrival - self._outlet.clock_ahead, micros(lifetime)
+        # While arrivals are ahead of the box's clock they run at half speed, and so get less far in that time.
+        expires = moment.arrival + life - min(self._outlet.clock_ahead, life // 2)
         name = self._line.stages[sent.stage].name
         suggestion = Suggestion(
             sent.id,
-            format_time(moment.arrival - self._outlet.clock_ahead),
-            format_time(expires - self._outlet.clock_ahead),
+            format_time(issued),
+            format_time(issued + life),
             name,
             sent.part,
             {

@@ -20,6 +20,7 @@ from koopline_edge.store.store import Store
 _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 2.0
 _STALL_SECONDS = 1.0
+_STEADY_SECONDS = 60
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ class BrokerLink:
         self._publisher: Publisher | None = None
         self._status: Plain | None = None
         self._listening = True
+        self._is_flapping = False
         # How many messages the broker had been sent at some moment, and that moment.
         self._awaited = 0, 0.0
 
@@ -66,9 +68,11 @@ class BrokerLink:
                 self._counts["connections"] += 1
                 logger.info("Connected to the broker at %s:%d.", *self._settings.address)
                 on_online()
-                connected_at = asyncio.get_running_loop().time()
+                connected_at = time.monotonic()
                 await connection.keep_alive()
-                if asyncio.get_running_loop().time() - connected_at > _LAST_RETRY_SECONDS:
+                lasted = time.monotonic() - connected_at
+                self._is_flapping = self._counts["connections"] > 1 and lasted < _STEADY_SECONDS
+                if lasted > _LAST_RETRY_SECONDS:
                     pause = _FIRST_RETRY_SECONDS
                 self.problem = (
                     "the connection was lost. If this repeats, see that no other client has the same id"
@@ -84,6 +88,11 @@ class BrokerLink:
                 )
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LAST_RETRY_SECONDS)
+
+    @property
+    def is_out(self) -> bool:
+        """Whether this is an outage to wait out. Waiting for a link that keeps dropping would stop the line."""
+        return self.problem is not None and not self._is_flapping
 
     @property
     def has_unsent(self) -> bool:

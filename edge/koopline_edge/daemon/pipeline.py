@@ -32,8 +32,6 @@ _WORK_BETWEEN_SNAPSHOTS = 1.0
 _SNAPSHOT_SHARE = 0.05
 # Ticks that cause nothing are saved with the next commit, or after this long, which spares a flash card.
 _IDLE_SECONDS = 30
-# More than this is a fault of the engine rather than of a batch, and the inputs are safer left in the spool.
-_MAX_FAILURES_IN_A_ROW = 3
 _KEPT_FAILURES = 20
 _RECORDED_TOPICS = ("alarm", "setpoint", "outcome")
 
@@ -48,7 +46,6 @@ class Pipeline:
         self.failed_batches = 0
         self._site = site
         self._spool = Spool(self.store)
-        self._failures_in_a_row = 0
         self._work_since_snapshot = 0.0
         self._snapshot_seconds = 0.0
         self._committed_at = time.monotonic()
@@ -91,11 +88,9 @@ class Pipeline:
             try:
                 output = self.engine.process(batch.events, behind=behind)
             except Exception:
-                if self.store.failure or self._failures_in_a_row >= _MAX_FAILURES_IN_A_ROW:
+                if self.store.failure:
                     raise
                 return self._pass_over(batch), behind
-            if output.messages:
-                self._failures_in_a_row = 0
             self._work_since_snapshot += time.perf_counter() - started
             if behind:
                 output = replace(
@@ -123,6 +118,7 @@ class Pipeline:
         """It gets there silently: what it said on the way is in the outbox already."""
         site = self._site
         engine = Engine(model, site.fit(model.line), site.alarms, site.advice, inline_jobs=False)
+        engine.outlet.clock_ahead = max(0, self.last_arrival - now())
         if snapshot:
             engine.restore(snapshot["engine"])
         for entry in journal:
@@ -137,7 +133,6 @@ class Pipeline:
         for older in sorted(self._site.state.glob("failed-batch-*"))[:-_KEPT_FAILURES]:
             older.unlink()
         self.failed_batches += 1
-        self._failures_in_a_row += 1
         self.store.inputs.lost += batch.rows
         self.engine = self._recovered(self.engine.model, *self.store.history(batch.position))
         refusal = "The engine failed on the batch that held this command. Give it again."

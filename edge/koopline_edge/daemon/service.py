@@ -11,7 +11,7 @@ from typing import Any
 from koopline_edge.arrays import Plain
 from koopline_edge.config.line import Line
 from koopline_edge.config.site import Site
-from koopline_edge.config.sources import OpcUaSource
+from koopline_edge.config.sources import MqttSource
 from koopline_edge.daemon import control_server, systemd
 from koopline_edge.daemon.broker import BrokerLink
 from koopline_edge.daemon.intake import BATCH_ROWS, Intake
@@ -177,6 +177,9 @@ class Daemon:
             if time.monotonic() - started >= min(count * _GATHER_SECONDS_EACH, _GATHER_SECONDS):
                 return
             await asyncio.sleep(_GATHER_SLICE)
+            # Just as many again is the mark of a broker's window, and no more will come until these are stored.
+            if self.intake.waiting == last_taken:
+                return
 
     def _on_broker_activity(self) -> None:
         self.broker.send()
@@ -215,11 +218,11 @@ class Daemon:
     async def _tick(self) -> None:
         """Shares the loop with the engine, so the watchdog goes unfed whenever the engine stalls."""
         announced = time.monotonic()
-        only_by_broker = not any(isinstance(source, OpcUaSource) for source in self.site.sources)
+        only_by_broker = all(isinstance(source, MqttSource) for source in self.site.sources)
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             # While nothing can arrive, time counts against no part: its values may be waiting at the broker.
-            self.emit(Restart(0) if only_by_broker and self.broker.problem else Tick(0))
+            self.emit(Restart(0) if only_by_broker and self.broker.is_out else Tick(0))
             systemd.notify("WATCHDOG=1")
             if time.monotonic() - announced >= _STATUS_SECONDS:
                 announced = time.monotonic()

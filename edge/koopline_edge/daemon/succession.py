@@ -19,6 +19,7 @@ from koopline_edge.vetting import vetted_line
 
 # The longest that an estimate waits for a model that is catching up, unless one record takes longer.
 _SLICE_SECONDS = 0.003
+_PAUSE_SECONDS = 0.001
 _SHADOW_SECONDS = 0.25
 
 logger = logging.getLogger(__name__)
@@ -56,7 +57,7 @@ class Succession:
             pause = _SHADOW_SECONDS
             with self._shadow_dropped_on_failure():
                 if self._shadow and not self._shadow.follow(_SLICE_SECONDS):
-                    pause = 0
+                    pause = _PAUSE_SECONDS
             await asyncio.sleep(pause)
 
     async def obey(self, action: str, arguments: Plain, user: str) -> Plain:
@@ -109,7 +110,7 @@ class Succession:
 
     async def _swap(self, understudy: Understudy, installed: Installed) -> None:
         while not understudy.follow(_SLICE_SECONDS):
-            await asyncio.sleep(0)
+            await asyncio.sleep(_PAUSE_SECONDS)
         # Nothing waits from here on, so no part passes between the catching up and the change.
         self._shelf.record(installed)
         if understudy is self._shadow:

@@ -59,10 +59,6 @@ class Log:
     def waiting_bytes(self) -> int:
         return self.end - self.cursor
 
-    @property
-    def unsaved(self) -> bool:
-        return (self._saved_cursor, self._saved_end) != (self.cursor, self.end)
-
     def append(self, body: bytes, time: int, count: int, keys: bytes = b"") -> Entry:
         entry = Entry(self.end, _space_for(len(body) + len(keys)), time, count, keys, body)
         self._recent[entry.position] = entry
@@ -80,6 +76,12 @@ class Log:
         query = f"SELECT * FROM {self.name} WHERE position >= ? ORDER BY position LIMIT 1"
         row = database.execute(query, (position,)).fetchone()
         return to_entry(row) if row else None
+
+    def position_after(self, database: sqlite3.Connection | None, position: int) -> int:
+        """Where the next saved entry starts, which can often be read when this one's content cannot."""
+        query = f"SELECT min(position) FROM {self.name} WHERE position > ?"
+        following: int | None = database.execute(query, (position,)).fetchone()[0] if database else None
+        return following or self.end
 
     def count_between(self, database: sqlite3.Connection, start: int, end: int) -> int:
         query = f"SELECT total(count) FROM {self.name} WHERE position >= ? AND position < ?"

@@ -119,18 +119,21 @@ class Store:
             log.unreadable_since = None
             return entry
         remembered = log.first_in_memory(position)
-        gone = Entry(position, (remembered.position if remembered else log.end) - position, 0, 0, b"", b"")
+        gone_until = remembered.position if remembered else log.end
         try:
             saved = log.on_disk(self._database, position) if self._database else None
         except sqlite3.Error as error:
-            self._failed(error)
-            log.unreadable_since = log.unreadable_since or time.monotonic()
-            if self._database and time.monotonic() - log.unreadable_since < _UNREADABLE_SECONDS:
+            if not self._gives_up_on(log, error):
                 return None
-            self._skipped_bytes += gone.size
             saved = None
-        log.unreadable_since = None
-        return saved if saved and saved.position < gone.end else gone
+            with suppress(sqlite3.Error):
+                gone_until = min(gone_until, log.position_after(self._database, position))
+            self._skipped_bytes += gone_until - position
+        else:
+            log.unreadable_since = None
+        if saved and saved.position < gone_until:
+            return saved
+        return Entry(position, gone_until - position, 0, 0, b"", b"")
 
     def commit(self, snapshot: Callable[[], Plain], *, with_snapshot: bool = False) -> None:
         """Saves all that is new. A failure is recorded rather than raised, since estimates must keep flowing."""
@@ -207,6 +210,14 @@ class Store:
             self._expired_before = position or self._expired_before
             self._expire_at = time.monotonic() + (0 if expired == _EXPIRY_STEP else _EXPIRY_SECONDS)
         return self._expired_before
+
+    def _gives_up_on(self, log: Log, error: sqlite3.Error) -> bool:
+        if db.is_damage(error):
+            self._failed(error)
+            return True
+        logger.error("Cannot read the %s in %s (%s). Check the disk.", log.name, self.folder, error)
+        log.unreadable_since = log.unreadable_since or time.monotonic()
+        return time.monotonic() - log.unreadable_since >= _UNREADABLE_SECONDS
 
     def _failed(self, error: Exception) -> None:
         self.failure = str(error)

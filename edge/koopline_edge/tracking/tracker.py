@@ -1,6 +1,7 @@
 """The one entry to tracking, for history and live data alike."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 
@@ -39,13 +40,15 @@ class Tracker:
         self._begin()
 
     def process(self, events: Sequence[PartValues | Samples | Tick | Restart | SourceState]) -> Tracked:
-        for event in events:
+        for event, following in zip_longest(events, events[1:]):
             if isinstance(event, PartValues):
                 self._take_messages(event)
             elif isinstance(event, Samples):
                 self._take_samples(event)
             elif isinstance(event, Restart):
-                self._restart(event.arrival)
+                # It touches every part in flight, and the last of a run does the work of all.
+                if not isinstance(following, Restart):
+                    self._restart(event.arrival)
             else:
                 self._catch_up(event.arrival)
                 self._clock = event.arrival

@@ -151,7 +151,7 @@ def _steadied_correlation(standard: Floats) -> Floats:
     errors = np.zeros(len(_RIDGES))
     for block in _blocks(len(standard)):
         # As good as the block's rows for sums of squares, and never more of them than there are terms.
-        root = np.linalg.qr(standard[block], mode="r")
+        root = np.asarray(np.linalg.qr(standard[block], mode="r"))
         values, vectors = np.linalg.eigh((gram - root.T @ root) / len(standard))
         rotated, squares = root @ vectors, vectors**2
         for place, ridge in enumerate(_RIDGES):
