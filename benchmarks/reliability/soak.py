@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import psutil
 
 from benchmarks.speed.load import Load
@@ -15,7 +16,7 @@ from tests.support.seals import LINE, STAGES
 BLOCK = 5000
 CHECKPOINTS = 10
 DISK_CAP = 200_000_000
-# From the run's middle to its end.
+# From the run's first half to its second.
 MOST_GROWTH = 1.05
 
 
@@ -26,7 +27,8 @@ def soak(folder: Path, model: Path, parts: int) -> bool:
     ):
         samples = asyncio.run(_play(daemon, broker.port, parts))
         status = daemon.ask("status")
-    middle, last = samples[len(samples) // 2], samples[-1]
+    # Memory rises and falls with each snapshot, so the peaks of the two halves are compared.
+    middle, last = (half.max(axis=0) for half in np.array_split(np.array(samples), 2))
     print(f"scored {status['scored']:,}, jobs {status['jobs']}, failed batches {status['failed_batches']}")
     growth = ", ".join(f"{end / half:.3f}" for half, end in zip(middle, last, strict=True))
     print(
