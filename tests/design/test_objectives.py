@@ -3,11 +3,11 @@ import pytest
 
 from koopline_edge.advice.objectives import (
     Aim,
-    best_candidate,
     snr_larger,
     snr_nominal,
     snr_smaller,
     total_loss,
+    violation,
     weighted_loss,
 )
 
@@ -50,7 +50,8 @@ def test_alpha_weighs_variance_against_missing_the_target():
     ],
 )
 def test_each_aim_picks_its_own_candidate(aim, best):
-    assert best_candidate([aim], MEANS, VARIANCES) == best
+    ranked = np.lexsort([total_loss([aim], MEANS, VARIANCES), violation([aim], MEANS)])
+    assert ranked[0] == best
 
 
 def test_responses_in_different_units_count_by_weight_alone():

@@ -112,15 +112,5 @@ def violation(aims: Sequence[Aim], means: Floats) -> Floats:
     return distance
 
 
-def best_candidate(aims: Sequence[Aim], means: Floats, variances: Floats, tolerance: float = 1e-6) -> int:
-    """The row with the least loss among those that meet the constraints, or else come nearest to them.
-
-    A candidate counts as meeting them when its `violation` is within `tolerance` of the least one.
-    """
-    violations = violation(aims, means)
-    allowed = violations <= violations.min() + tolerance
-    return int(np.argmin(np.where(allowed, total_loss(aims, means, variances), np.inf)))
-
-
 def _decibels(power: Floats) -> Floats:
     return 10 * np.log10(np.maximum(power, _TINY**2))
