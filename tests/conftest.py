@@ -21,3 +21,8 @@ def seals_model(tmp_path_factory):
     from tests.support.seals import train_model
 
     return train_model(tmp_path_factory.mktemp("seals") / "seals.koop")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no process is left working alone at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("end_to_end", "daemon"))

@@ -135,7 +135,7 @@ def main():
     parser.add_argument("--traps", type=int, default=4)
     parser.add_argument("--retrained", type=int, default=2)
     parser.add_argument("--parts", type=int, default=2300)
-    parser.add_argument("--first-seed", type=int, default=700)
+    parser.add_argument("--first-seed", type=int, default=900)
     parser.add_argument("--in-process", action="store_true", help="drive the engine directly, without MQTT")
     parser.add_argument("--models", type=Path, help="a folder in which trained models are kept between runs")
     arguments = parser.parse_args()

@@ -26,7 +26,9 @@ def test_the_line_is_drawn_with_its_charts_its_traced_alarm_and_its_accuracy_fro
     page.on("request", lambda request: fetched.append(request.url))
     page.goto(web.url)
     expect(page.locator(".stage .name")).to_have_text(STAGES)
-    expect(page.locator(".stage .chip")).to_have_text(["Normal", "Normal", "Alarm began here"])
+    # The shared line has stood still since the first test that used it, however long ago that was.
+    calm = re.compile("^(Normal|No recent part)$")
+    expect(page.locator(".stage .chip")).to_have_text([calm, calm, "Alarm began here"])
     expect(page.locator(".plot .estimate")).to_have_count(4)
     hardness = page.locator("figure", has_text="Hardness")
     readings = web.get("/api/series", index="Hardness").json["Hardness"]["reading"]
