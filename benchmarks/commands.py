@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from koopline_edge.commands.app import collect_garbage_rarely
 from koopline_edge.engine import Engine
 from koopline_edge.estimation.bundle import read_bundle
 from koopline_edge.estimation.model import Model
@@ -32,6 +33,7 @@ def engine_rate(model: Path, file: Path, gauge_delay: float | None) -> float:
     """Parts a second through the engine, messages encoded, with reading, printing and jobs aside."""
     engine = Engine(Model(read_bundle(model), "cpu"), inline_jobs=False)
     batches = list(in_batches(read_history(engine.line, [file], need_quality=False).events(gauge_delay)))
+    collect_garbage_rarely()
     started = time.perf_counter()
     for batch in batches:
         engine.process(batch)

@@ -59,28 +59,36 @@ class EstimateWriter:
         stage, own, later = self._stages[exits.stage], self._own[exits.stage], self._later[exits.stage]
         count, topic = len(own), f"estimate/{stage}"
         scale = 10.0 ** (_DIGITS_BELOW_SD - np.floor(np.log10(scored.sd.astype(float).clip(1e-12, 1e5))))
-        values, lows, highs = (
-            np.rint(np.array([scored.value, scored.low, scored.high]) * scale) / scale
-        ).tolist()
+        figures = np.rint(np.array([scored.value, scored.low, scored.high]) * scale) / scale
         # JSON has no NaN, so the chance for an index without limits is written as null.
-        chances = (np.rint(scored.p_out[:, :count].astype(float) * 1e6) / 1e6).tolist()
-        orders, times, statuses = exits.order.tolist(), format_times(exits.time), scored.status.tolist()
+        chances = np.rint(scored.p_out[:, :count].astype(float) * 1e6) / 1e6
+        # Each part takes its own from these in turn.
+        qualities = map(
+            QualityEstimate, *(each.ravel().tolist() for each in (*figures[:, :, :count], chances))
+        )
+        forecasts = map(Forecast, *(each.ravel().tolist() for each in figures[:, :, count:]))
+        columns = (
+            exits.order.tolist(),
+            exits.part,
+            format_times(exits.time),
+            scored.status.tolist(),
+            late.tolist(),
+        )
         messages = []
-        for row, is_late in enumerate(late.tolist()):
-            value, low, high = values[row], lows[row], highs[row]
+        for order, part, time, status, is_late, active in zip(*columns, alarms, strict=True):
             estimate = Estimate(
-                f"{run}-{orders[row]}",
-                exits.part[row],
-                times[row],
+                f"{run}-{order}",
+                part,
+                time,
                 stage,
                 self._model,
-                _STATUS_NAMES[statuses[row]],
+                _STATUS_NAMES[status],
                 is_late,
-                dict(zip(own, map(QualityEstimate, value, low, high, chances[row]), strict=True)),
-                dict(zip(later, map(Forecast, value[count:], low[count:], high[count:]), strict=True)),
-                alarms[row],
+                dict(zip(own, qualities, strict=False)),
+                dict(zip(later, forecasts, strict=False)),
+                active,
             )
-            messages.append(Message(orders[row], topic, _encode(estimate)))
+            messages.append(Message(order, topic, _encode(estimate)))
         return messages
 
     def given_up(self, run: str, lost: GivenUp, late: bool) -> Message:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from koopline_edge.arrays import Plain
 
 
-class Message(Struct, frozen=True):
+class Message(Struct, frozen=True, gc=False):
     # The place in tracking's order of the row that caused it. Messages go out in that order.
     order: int
     # The topic below `koopline/<line>/`.

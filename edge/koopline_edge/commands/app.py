@@ -1,5 +1,6 @@
 """What both command-line programs do alike."""
 
+import gc
 import sys
 from collections.abc import Callable, Sequence
 
@@ -28,3 +29,9 @@ def run_program(summary: str, commands: Sequence[Callable[..., None]]) -> None:
         sys.exit(
             f"Error: this command needs {missing.name}. Install Koopline with its extras: koopline[{extras}]"
         )
+
+
+def collect_garbage_rarely() -> None:
+    """For running an engine. A batch makes thousands of objects and no cycles, so collections would find nothing."""
+    gc.freeze()
+    gc.set_threshold(50_000)

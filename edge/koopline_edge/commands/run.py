@@ -1,9 +1,9 @@
 """`koopline-edge run`."""
 
-import gc
 import os
 import sys
 
+from koopline_edge.commands.app import collect_garbage_rarely
 from koopline_edge.commands.options import SiteFile
 
 
@@ -25,7 +25,5 @@ def run(site_file: SiteFile) -> None:
     start_logging(site.log)
     with lock_folder(site.state):
         daemon = Daemon(site)
-        # A batch makes thousands of short-lived objects and no cycles, so frequent collections would find nothing.
-        gc.freeze()
-        gc.set_threshold(50_000)
+        collect_garbage_rarely()
         uvloop.run(daemon.run())

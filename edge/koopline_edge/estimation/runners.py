@@ -18,6 +18,8 @@ PROVIDERS: dict[Provider, str] = {
 # A GPU runs batches padded to one of these sizes, so that its buffers and its TensorRT engine have fixed bounds.
 BATCH_SIZES = (1, 32, 256, 2048)
 _FATAL_ONLY = 4
+# More rows than this no longer fit a core's cache, and each then costs more.
+_CPU_ROWS = 256
 
 
 class Unusable(Exception):
@@ -39,6 +41,8 @@ class CpuRunner:
         self._outputs = [[output.name for output in session.get_outputs()] for session in self.sessions]
 
     def run(self, stage: int, inputs: dict[str, Floats]) -> list[Floats]:
+        if len(inputs["features"]) > _CPU_ROWS:
+            return _in_pieces(self, stage, inputs, _CPU_ROWS)
         outputs: list[Floats] = self.sessions[stage].run(self._outputs[stage], inputs)
         return outputs
 
@@ -56,11 +60,15 @@ class BoundRunner:
         rows, most = len(inputs["features"]), BATCH_SIZES[-1]
         if rows <= most:
             return self._bindings[stage][next(size for size in BATCH_SIZES if size >= rows)].run(inputs, rows)
-        pieces = [
-            self.run(stage, {name: values[first : first + most] for name, values in inputs.items()})
-            for first in range(0, rows, most)
-        ]
-        return [np.concatenate(output) for output in zip(*pieces, strict=True)]
+        return _in_pieces(self, stage, inputs, most)
+
+
+def _in_pieces(runner: Runner, stage: int, inputs: dict[str, Floats], rows: int) -> list[Floats]:
+    pieces = [
+        runner.run(stage, {name: values[first : first + rows] for name, values in inputs.items()})
+        for first in range(0, len(inputs["features"]), rows)
+    ]
+    return [np.concatenate(output) for output in zip(*pieces, strict=True)]
 
 
 class _Binding:

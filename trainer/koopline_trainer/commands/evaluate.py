@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from koopline_edge.commands.app import collect_garbage_rarely
 from koopline_edge.commands.options import AsJson
 
 
@@ -49,6 +50,7 @@ def evaluate(
             f"{', '.join(map(str, history))}: there is no reading of {' or '.join(list(loaded.line.quality)[:3])} to "
             "score against. Give a history with readings, or use koopline replay to see the estimates alone."
         )
+    collect_garbage_rarely()
     assessment = assess(loaded, parts, gauge_delay=gauge_delay, read_every=read_every)
     for note in [*records.notes, *assessment.notes]:
         typer.echo(note, err=True)

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from koopline_edge.commands.app import collect_garbage_rarely
+
 
 def replay(
     model: Annotated[Path, typer.Argument(metavar="MODEL.KOOP", help="The trained model.")],
@@ -46,6 +48,7 @@ def replay(
         ]
         sys.stdout.buffer.write(encoder.encode_lines(lines))
 
+    collect_garbage_rarely()
     for batch in in_batches(played.events(gauge_delay)):
         show(engine.process(batch))
     show(engine.finish())
