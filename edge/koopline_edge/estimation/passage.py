@@ -82,9 +82,7 @@ class Passages:
             window.restore(saved)
 
     def _handed(self, stage: int, serials: Ints) -> tuple[Floats, Floats, Floats]:
-        rows, width = (
-            self._handed_on[stage].get(serials),
-            self._columns[stage].stop - self._columns[stage].start,
-        )
+        own = self._columns[stage]
+        rows, width = self._handed_on[stage].get(serials), own.stop - own.start
         rows[np.isnan(rows[:, -1])] = self._unknown[stage]
         return rows[:, :width], rows[:, width : 2 * width], rows[:, 2 * width :]

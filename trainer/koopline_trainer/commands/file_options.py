@@ -1,5 +1,7 @@
 """Options that settle how a file is read, for the commands that have no line file to say it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
@@ -20,12 +22,19 @@ Good = Annotated[list[str] | None, Option(help="A quality code that means good. 
 
 
 def history_settings(**options: object) -> "HistorySettings":
-    from pydantic import ValidationError
-
     from koopline_edge.config.history import HistorySettings
 
-    try:
+    with blamed_on_options():
         return HistorySettings.model_validate({name: value for name, value in options.items() if value})
+
+
+@contextmanager
+def blamed_on_options() -> Iterator[None]:
+    """For validating keys that came from options of the same names."""
+    from pydantic import ValidationError
+
+    try:
+        yield
     except ValidationError as invalid:
         error = invalid.errors()[0]
         raise UserError(f"--{error['loc'][0]}: {error['msg'].removeprefix('Value error, ')}.") from None

@@ -6,7 +6,14 @@ from typing import Annotated
 
 from typer import Argument, Option, echo
 
-from koopline_trainer.commands.file_options import Dates, Decimal, Encoding, Good, history_settings
+from koopline_trainer.commands.file_options import (
+    Dates,
+    Decimal,
+    Encoding,
+    Good,
+    blamed_on_options,
+    history_settings,
+)
 
 _KNOWN = "What you know, so that it is not guessed"
 
@@ -30,8 +37,6 @@ def init(
     good: Good = None,
 ) -> None:
     """Draft a line file from exports."""
-    from pydantic import ValidationError
-
     from koopline_edge.commands.destination import check_destination
     from koopline_edge.config.line import Line
     from koopline_edge.errors import UserError
@@ -42,11 +47,8 @@ def init(
     if output.exists() and not force:
         raise UserError(f"{output} exists. Name another file with -o, or replace it with --force.")
     settings = history_settings(dates=dates, decimal=decimal, encoding=encoding, good=good)
-    try:
+    with blamed_on_options():
         Line.model_validate({"name": name or "line", "timezone": timezone, "stages": [{"name": "all"}]})
-    except ValidationError as invalid:
-        error = invalid.errors()[0]
-        raise UserError(f"--{error['loc'][0]}: {error['msg'].removeprefix('Value error, ')}.") from None
     draft = draft_line(history, Known(name, time, part, quality or [], timezone, settings))
     write_atomically(output, draft.text.encode())
     for note in draft.notes:
