@@ -204,3 +204,12 @@ def test_a_row_that_holds_another_part_at_each_station_is_followed_by_its_ids(tm
     columns = {"PressPart": press, "PressForce": force, "OvenPart": oven, "OvenHeat": heat, "Width": width}
     line, _ = drafted(tmp_path, {"time": TIME, **columns})
     assert [stage.track.id for stage in line.stages] == ["PressPart", "OvenPart"]
+
+
+def test_a_tag_that_a_long_file_spells_in_several_ways_is_drafted_once(tmp_path):
+    tags = np.repeat(["Speed", "Temp", "Width"], ROWS).astype(object)
+    tags[0], tags[ROWS : 2 * ROWS : 3] = "\uff33peed", "Temp."
+    line, text = drafted(
+        tmp_path, {"tag": tags.tolist(), "time": np.tile(TIME, 3), "value": drifts(0, 3).ravel()}
+    )
+    assert [*line.signals, *line.quality] == ["Speed", "Temp", "Width"] and "\uff33" not in text

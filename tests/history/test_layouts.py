@@ -185,3 +185,26 @@ def test_a_file_of_slow_signals_latches_beside_a_faster_one(tmp_path):
     fast = text("tag,time,value", (row for row in LONG if row[0] == "Speed"))
     parts = parts_of(small_line(), written(tmp_path, wide([1], rows=[0, 10]), fast))
     np.testing.assert_array_equal(parts.signals[:, 1], np.repeat([VALUES[0, 1], VALUES[10, 1], nan], 10))
+
+
+@pytest.mark.parametrize("spelling", ["Temp.", "\uff34\uff45\uff4d\uff50", "TEMP ."])
+@pytest.mark.parametrize("every", [1, 4])
+@pytest.mark.parametrize("key", ["time", "part"])
+def test_a_long_file_may_spell_a_tag_in_several_ways(tmp_path, spelling, every, key):
+    line = small_line() if key == "time" else small_line(time=None, part="part")
+    clean = sorted(LONG, key=lambda row: row[0] != "Temp")
+    retyped = [
+        (spelling if row[0] == "Temp" and n % every == 0 else row[0], *row[1:]) for n, row in enumerate(clean)
+    ]
+    found, expected = written(tmp_path, *(text(f"tag,{key},value", rows) for rows in (retyped, clean)))
+    assert_same_parts(parts_of(line, [found]), parts_of(line, [expected]))
+
+
+def test_a_tag_that_may_be_another_spelling_or_another_tag_is_passed_over_with_a_note(tmp_path):
+    rows = [*LONG, ("Te_mp", TIMES[3], 0), ("Pressure", TIMES[3], 0)]
+    found, expected = written(tmp_path, text("tag,time,value", rows), text("tag,time,value", LONG))
+    assert_same_parts(parts_of(small_line(), [found]), parts_of(small_line(), [expected]))
+    notes = read_history(small_line(), [found], need_quality=False).notes
+    assert notes == [
+        f"{found}: passed over Te_mp (much like Temp). To read a tag, spell it as the line file does."
+    ]

@@ -137,8 +137,8 @@ class _BlockReader:
         pieces: defaultdict[tuple[int, str], list[pl.DataFrame]] = defaultdict(list)
         for number, rows in self._rows(timelines):
             if self._layout.tag:
-                for (tag,), piece in rows.partition_by(TAG, as_dict=True, include_key=False).items():
-                    pieces[number, self._names[tag]].append(piece.rename({_VALUE: self._names[tag]}))
+                for (name,), piece in rows.partition_by(TAG, as_dict=True, include_key=False).items():
+                    pieces[number, name].append(piece.rename({_VALUE: name}))
             else:
                 pieces[number, ""].append(rows)
         blocks = []
@@ -177,16 +177,17 @@ class _BlockReader:
         return pl.DataFrame(values)
 
     def _long(self, chunk: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The rows of the tags that are wanted, and their TAG and value."""
+        """The rows of the tags that are wanted, and their value and TAG, which is the name to use."""
         column = self._groups[0].columns[0]
         written = chunk[self._layout.tag or ""]
         distinct = written.drop_nulls().unique()
-        kind = pl.Enum(list(self._names))
-        tags = written.replace_strict(distinct, label_texts(distinct).cast(kind, strict=False), default=None)
+        kind = pl.Enum(list(dict.fromkeys(self._names.values())))
+        names = pl.Series([self._names.get(tag) for tag in label_texts(distinct)], dtype=kind)
+        tags = written.replace_strict(distinct, names, default=None)
         if tags.has_nulls():
             chunk, tags = chunk.filter(tags.is_not_null()), tags.drop_nulls()
         is_text, is_reading = (
-            tags.is_in([tag for tag, name in self._names.items() if name in some])
+            tags.is_in([name for name in self._names.values() if name in some])
             for some in (self._reading.text_tags, self._reading.quality)
         )
         values: Floats = np.empty(len(chunk))

@@ -1,5 +1,6 @@
 """Opens the files given for a line, and finds each of its tags in them or says which is missing."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -8,7 +9,7 @@ from pathlib import Path
 from koopline_edge.config.line import Line
 from koopline_edge.errors import UserError
 from koopline_trainer.history.blocks import Export
-from koopline_trainer.history.headers import match_names
+from koopline_trainer.history.headers import match_names, plain_name, tidy_name
 from koopline_trainer.history.layouts import Layout, find_layout
 from koopline_trainer.history.records import KEY_COLUMNS, records_in
 from koopline_trainer.history.tables import Table, open_tables
@@ -43,7 +44,7 @@ def open_exports(line: Line, paths: Sequence[Path], need_quality: bool, notes: l
         part = lone_id if lone_id in logged else _part_column(line, table)
         records = records_in(table)
         export = records or Export(table, _layout(line, table, part, tags))
-        names = _names_in(export, measures if records else tags)
+        names = _names_in(export, measures if records else tags, notes)
         logged.update(() if lone_id else names.values())
         spare += [tag for tag in export.tags if tag not in names]
         if not names:
@@ -94,13 +95,27 @@ def _track_tags(line: Line) -> list[str]:
     return [tag for track in tracks for tag in (*track.number_tags, *track.text_tags)]
 
 
-def _names_in(export: Export, wanted: list[str]) -> dict[str, str]:
+def _names_in(export: Export, wanted: list[str], notes: list[str]) -> dict[str, str]:
     names = {tag: name for name, tag in match_names(wanted, export.tags).items()}
     if not export.layout.tag:
         return names
-    # Where a tag's name is typed again on every row, its case may vary.
-    folded = {tag.casefold(): name for tag, name in names.items()}
-    return {tag: folded[tag.casefold()] for tag in export.tags if tag.casefold() in folded} | names
+    # Where a tag's name is typed again on every row, its spelling may vary.
+    meanings = defaultdict(set)
+    for spelling, name in [*names.items(), *zip(wanted, wanted, strict=True)]:
+        meanings[tidy_name(spelling).casefold()].add(name)
+    alike = {plain_name(name): name for name in wanted}
+    doubtful = []
+    for tag in [tag for tag in export.tags if tag not in names]:
+        if len(meant := meanings[tidy_name(tag).casefold()]) == 1:
+            (names[tag],) = meant
+        elif plain_name(tag) in alike:
+            # `Zone1_2` and `Zone12` may well be two tags.
+            doubtful.append(f"{tag} (much like {alike[plain_name(tag)]})")
+    if doubtful:
+        notes.append(
+            f"{export.table.source}: passed over {_some(doubtful)}. To read a tag, spell it as the line file does."
+        )
+    return names
 
 
 def _lone_id(line: Line, table: Table) -> str | None:

@@ -28,9 +28,14 @@ class Header:
     first_data_row: int
 
 
+def tidy_name(name: str) -> str:
+    """A name without what never tells two tags apart: a trailing period, and the width or form of its letters."""
+    return unicodedata.normalize("NFKC", name).rstrip(". ")
+
+
 def plain_name(name: str) -> str:
-    """A name without what differs when it is typed again: case, spacing, underscores and the form of accents."""
-    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name).casefold())
+    """A tidy name without what else differs when it is typed again: case, spacing and underscores."""
+    return re.sub(r"[\s_]", "", tidy_name(name).casefold())
 
 
 def tag_name(column: str) -> str:

@@ -13,7 +13,7 @@ from koopline_edge.errors import UserError
 from koopline_trainer.history.blocks import Block, Export, Reading
 from koopline_trainer.history.cells import Kind, cell_kind, column_kind, stripped
 from koopline_trainer.history.drafting.names import IDENTIFIER, PART, words
-from koopline_trainer.history.headers import match_names, tag_name
+from koopline_trainer.history.headers import match_names, tag_name, tidy_name
 from koopline_trainer.history.layouts import find_layout
 from koopline_trainer.history.stacking import stack
 from koopline_trainer.history.tables import Table, open_tables
@@ -60,7 +60,7 @@ def survey(
             if reason := _why_unusable(export, tag, kind):
                 unusable[tag] = reason
                 continue
-            name = names[tag] = tag_name(tag) if len(layout.groups) > 1 else tag
+            name = names[tag] = _name_for(export, tag)
             homes.setdefault(name, path)
             units[name] = table.units.get(tag, "")
             if kind == "text":
@@ -116,6 +116,12 @@ def _kinds(export: Export) -> dict[str, Kind]:
             tag: column_kind(stripped(pl.concat(cells))) for tag, *cells in zip(late, *firsts, strict=True)
         }
     return kinds
+
+
+def _name_for(export: Export, tag: str) -> str:
+    if export.layout.tag and tidy_name(tag) in export.tags:
+        return tidy_name(tag)
+    return tag_name(tag) if len(export.layout.groups) > 1 else tag
 
 
 def _why_unusable(export: Export, tag: str, kind: Kind) -> str | None:
