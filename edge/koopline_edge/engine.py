@@ -154,7 +154,7 @@ class Engine:
             except UserError as refusal:
                 output.commands.append((event, str(refusal)))
         elif isinstance(event, JobResult) and event.owner == "advice":
-            self.advisor.handle(event, self._next_order)
+            self.advisor.take_result(event, self._next_order, self.tracker.setpoints())
         else:
             self.alarms.handle(event, self._next_order)
         self._collect(output)
@@ -165,7 +165,7 @@ class Engine:
         elif command.action in Alarms.ACTIONS:
             self.alarms.handle(command, self._next_order)
         elif command.action == "reply":
-            self.advisor.handle(command, self._next_order)
+            self.advisor.take_reply(command)
         else:
             raise UserError(f"There is no command {command.action!r}.")
 

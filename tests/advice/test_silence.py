@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace as replace_fields
 
-from koopline_edge.events import BAD, Samples
+from koopline_edge import plain
+from koopline_edge.events import BAD, JobResult, Samples
 from koopline_edge.times import SECOND
 from koopline_trainer.simulator import Fault, Variable, random_line
 from koopline_trainer.simulator.plant import Reaction
@@ -108,3 +109,39 @@ def test_advice_for_parts_is_seen_to_be_followed_although_the_sensor_reads_low(t
     faults = [Fault("Heat", "step", 0, size=-1.5)]
     loop = Loop(*tagged, faults=faults, line_advice=False).run(120, with_tags(Auto=1, HeatSP=200))
     assert len(loop.outcomes) > 60 and all(outcome["followed"] for outcome in loop.outcomes)
+
+
+def sent_by_the_job(loop):
+    job = loop.jobs[-1]
+    loop.feed([JobResult(int(loop.events[-1].arrival[0]), job.owner, job.key, job.work())])
+    return loop.suggestions()
+
+
+@pytest.mark.parametrize("parts_since", [0, 2])
+@pytest.mark.parametrize("setpoint", [100.3, 100.35, 99.0])
+def test_a_job_sends_nothing_if_the_setpoint_tag_moved_while_it_ran(tagged, setpoint, parts_since):
+    loop = Loop(*tagged, follow=False, inline_jobs=False).run(30, with_tags(Auto=1, ForceSP=100.3))
+    moved, time = with_tags(ForceSP=setpoint), loop.events[-1].arrival
+    loop.feed([Samples(time, time, np.array([loop.engine.line.tags["ForceSP"]]), np.array([setpoint]))])
+    loop.run(parts_since, moved)
+    if setpoint != 100.3:
+        assert not sent_by_the_job(loop)
+        assert loop.status["silence"] == "Force was moved while the last job ran."
+        assert len(loop.run(25, moved).jobs) == 2
+    assert sent_by_the_job(loop)[0]["setpoints"]["Force"]["from"] == setpoint
+
+
+@pytest.mark.parametrize("control", ["Force", "Heat"])
+def test_a_job_sends_nothing_if_a_control_without_a_tag_moved_while_it_ran(control):
+    loop = Loop(follow=False, inline_jobs=False, faults=[Fault(control, "step", 30, size=1)]).run(34)
+    loop.engine, state = Loop(inline_jobs=False).engine, plain.decode(plain.encode(loop.engine.snapshot()))
+    loop.engine.restore(state)
+    assert not sent_by_the_job(loop)
+    assert loop.status["silence"] == f"{control} was moved while the last job ran."
+
+
+def test_jobs_still_advise_the_line_while_a_setpoint_tag_holds_each_parts_own_setting(tagged):
+    loop = Loop(*tagged, follow=False, inline_jobs=False).run(30, with_tags(Auto=1, HeatSP=200))
+    before, loop.follow = len(sent_by_the_job(loop)), True
+    loop.run(30, with_tags(HeatSP=200)).run(1, with_tags(HeatSP=loop.moves("Heat", for_part=True)[-1]["to"]))
+    assert len(loop.jobs) == 2 and len(sent_by_the_job(loop)) > before

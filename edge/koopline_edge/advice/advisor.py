@@ -7,7 +7,7 @@ from koopline_edge.advice.context import Context
 from koopline_edge.advice.for_line import LineAdvice
 from koopline_edge.advice.for_parts import PartAdvice
 from koopline_edge.advice.suggestions import Moment
-from koopline_edge.arrays import Bools, Plain
+from koopline_edge.arrays import Bools, Floats, Plain
 from koopline_edge.batches import Estimated
 from koopline_edge.config.advice import AdviceSettings
 from koopline_edge.config.line import Line
@@ -44,11 +44,13 @@ class Advisor:
             pace.parts = before + count
         self._advise_parts(estimated, late, done, estimated.tracked.next_order)
 
-    def handle(self, event: Command | JobResult, order: int) -> None:
-        if isinstance(event, JobResult):
-            self._line.take_result(event.key, event.value, Moment(order, event.arrival))
-            return
-        suggestion, applied = event.arguments.get("id"), event.arguments.get("applied")
+    def take_result(self, result: JobResult, order: int, setpoints: Floats) -> None:
+        """`setpoints` has the present value of each signal's setpoint tag."""
+        tags = setpoints[self._context.evidence.controls]
+        self._line.take_result(result.key, result.value, Moment(order, result.arrival), tags)
+
+    def take_reply(self, reply: Command) -> None:
+        suggestion, applied = reply.arguments.get("id"), reply.arguments.get("applied")
         if not isinstance(suggestion, str) or not isinstance(applied, bool):
             raise UserError(
                 'A reply needs the suggestion\'s id and true or false: {"id": "…", "applied": true}.'

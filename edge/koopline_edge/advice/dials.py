@@ -23,9 +23,16 @@ class Dial(Struct):
     # When the setting last changed, by the source's clock, and whether the value has come to rest since.
     changed: int = 0
     steady: bool = False
+    # Whether the setting has changed since the last job was handed out.
+    disturbed: bool = False
     # The latest setting advised for the line. A value that cannot be told from it is taken to be it.
     advised: float = nan
     values: list[float] = []
+
+    @property
+    def jitter(self) -> float:
+        """How far apart two parts' values may be with nobody moving the control."""
+        return _APART * median([abs(after - before) for before, after in pairwise(self.values)] or [0.0])
 
     def see(
         self, values: list[float], tags: list[float], times: list[int], finest: float, resolution: float
@@ -36,8 +43,7 @@ class Dial(Struct):
         """
         self.values = (self.values + values)[-_KEPT:]
         latest = self.values[-1]
-        changes = [abs(after - before) for before, after in pairwise(self.values)] or [0.0]
-        tolerance = max(_APART * median(changes), finest)
+        tolerance = max(self.jitter, finest)
         run = next((n for n, value in enumerate(self.values[::-1]) if abs(value - latest) > tolerance), _KEPT)
         self.measured = fmean(self.values[-run:])
         # A mean of several values is surer than one, and a jittery control must not pass for one that was moved.
@@ -56,8 +62,8 @@ class Dial(Struct):
             if abs(self.advised - self.setpoint) <= 2 * tolerance:
                 self.rivals.append(self.advised)
             if abs(self.setpoint - before) > tolerance:
-                self.changed = times[-min(run, len(times))]
+                self.changed, self.disturbed = times[-min(run, len(times))], True
         else:
             self.setpoint, self.rivals = tags[-1], []
             if self.setpoint != before and not isnan(before):
-                self.changed = times[tags.index(self.setpoint)]
+                self.changed, self.disturbed = times[tags.index(self.setpoint)], True

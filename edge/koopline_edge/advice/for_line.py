@@ -41,6 +41,8 @@ _LONG_RUN = 940
 # Quality has shifted when the mean of the last few estimates has moved by this many standard deviations.
 _SHIFT_PARTS = 8
 _SHIFT = 1.5
+# A plan holds while the controls stay within this many of the history's spreads of where it found them.
+_UNMOVED = 0.1
 
 
 class Pace(Struct):
@@ -83,8 +85,7 @@ class LineAdvice:
     def review(self, moment: Moment, part_stages: list[int]) -> bool:
         """True if it is time to offer advice for single parts again where it has been ignored."""
         context, pace = self._context, self.pace
-        for stage in range(len(context.line.stages)):
-            context.suggestions.catch_up(stage, moment)
+        self._catch_up(moment)
         recent = self._recent(moment)
         pace.silence = self._unfit(recent) or self._settling(int(recent[-1].time[-1]))
         if not pace.silence:
@@ -100,7 +101,8 @@ class LineAdvice:
         due, pace.probes = divmod(pace.probes + _PROBES_PER_JOB * gap * self._earning, 1)
         return followed or due > 0
 
-    def take_result(self, key: str, plan: Plain | None, moment: Moment) -> None:
+    def take_result(self, key: str, plan: Plain | None, moment: Moment, tags: Floats | None = None) -> None:
+        """`tags` has each control's setpoint tag as it is now. An inline job, which takes no time, needs none."""
         pace = self.pace
         if pace.job_since is None or key != str(pace.jobs):
             return
@@ -112,6 +114,8 @@ class LineAdvice:
         pace.quiet_gap = 1 if plan["move"] else min(2 * pace.quiet_gap, _LONGEST_GAP)
         pace.next_job = pace.parts + (pace.quiet_gap - 1) * self._context.settings.every + 1
         pace.silence = self._unfit(self._recent(moment))
+        if not pace.silence and tags is not None and plan["move"]:
+            pace.silence = self._overtaken(plan["move"], tags, moment)
         if not pace.silence:
             self._suggest(self._retreat(plan) or plan["move"], moment)
 
@@ -130,6 +134,10 @@ class LineAdvice:
     def restore(self, state: Plain) -> None:
         self.pace, self.plan = msgspec.convert(state["pace"], Pace), state["plan"]
         self.scrutiny.restore(state["scrutiny"])
+
+    def _catch_up(self, moment: Moment) -> None:
+        for stage in range(len(self._context.line.stages)):
+            self._context.suggestions.catch_up(stage, moment)
 
     def _recent(self, moment: Moment) -> list[ExitRows]:
         logs = self._context.journal.exits[: self.last_stage + 1]
@@ -157,6 +165,23 @@ class LineAdvice:
             on_its_way = number in advised and not dial.steady and dial.changed >= self.pace.advised_at
             if 0 <= time - since < micros(controls.settle[number]) or on_its_way:
                 return f"Waiting for {controls.names[number]} to settle."
+        return None
+
+    def _overtaken(self, move: Plain, tags: Floats, moment: Moment) -> str | None:
+        """Why not to send a job's move, if the settings that it was worked out for have changed."""
+        context, suggestions = self._context, self._context.suggestions
+        self._catch_up(moment)
+        for number, (dial, start) in enumerate(zip(suggestions.dials, move["from"], strict=True)):
+            settings = [dial.setpoint] if dial.disturbed else []
+            # A tag shows a move before any part does, unless it may hold one part's own setting.
+            stage = int(context.controls.stage[number])
+            if not (context.controls.quick[number] and suggestions.follows_for_parts(stage)):
+                settings.append(tags[number])
+            # A control that the move leaves alone may creep or jitter, as it does when another loop drives it.
+            left_alone = move["to"][number] == start
+            slack = max(_UNMOVED * context.evidence.scale[number], dial.jitter) if left_alone else 0
+            if any(abs(setting - start) > slack for setting in settings):
+                return f"{context.controls.names[number]} was moved while the last job ran."
         return None
 
     def _close_round(self, moment: Moment) -> None:
@@ -201,7 +226,7 @@ class LineAdvice:
             return True
         moved = move["to"] != move["from"]
         allowed = position.free & (position.low - 1e-9 <= move["to"]) & (move["to"] <= position.high + 1e-9)
-        unmoved = np.abs(position.setpoints - move["from"]) < 0.1 * self._context.evidence.scale
+        unmoved = np.abs(position.setpoints - move["from"]) < _UNMOVED * self._context.evidence.scale
         return self._context.settings.line and bool(
             unmoved.all() and (allowed & ~self.scrutiny.barred)[moved].all()
         )
@@ -235,6 +260,8 @@ class LineAdvice:
         position = replace(
             position, free=position.free & steady & ~self.scrutiny.barred & context.settings.line
         )
+        for dial in context.suggestions.dials:
+            dial.disturbed = False
         pace.jobs += 1
         pace.job_since, pace.silence = moment.arrival, "A job is running."
         situation = Situation(

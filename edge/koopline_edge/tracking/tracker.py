@@ -83,6 +83,10 @@ class Tracker:
         """The parts in flight, for looking at."""
         return self._ledger
 
+    def setpoints(self) -> Floats:
+        """For each of the line's signals, what its setpoint tag last said, or NaN."""
+        return np.concatenate([self._latest.context(stage)[:-1] for stage in range(len(self._line.stages))])
+
     def status(self) -> Plain:
         ledger = self._ledger
         waiting = {
