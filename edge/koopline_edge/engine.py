@@ -6,6 +6,7 @@ Replay, evaluation and the daemon all run this one engine, so a report's accurac
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from koopline_edge.advice import Advisor
 from koopline_edge.alarms import Alarms
@@ -53,7 +54,7 @@ class Engine:
         self._use(model, self.line, Estimator(model, self.line))
 
     def process(self, events: Sequence[Event], *, behind: bool = False) -> Output:
-        """`behind` says that the events waited long in the daemon's own queue. It marks estimates and no more."""
+        """`behind` says that the events waited long in the daemon's own queue. They are late, and give no advice."""
         output = Output()
         waiting: list[PartValues | Samples | Tick | Restart | SourceState] = []
         for event in events:
@@ -63,7 +64,7 @@ class Engine:
                 if waiting:
                     self._estimate(self.tracker.process(waiting), output, behind)
                     waiting = []
-                self._handle(event, output)
+                self._handle(event, output, behind)
         if waiting:
             self._estimate(self.tracker.process(waiting), output, behind)
         return output
@@ -135,33 +136,35 @@ class Engine:
         estimated = self.estimator.process(tracked)
         ahead = self.outlet.clock_ahead
         late = [
-            self._lateness[exits.stage].mark(exits.arrival - ahead, exits.time) for exits in tracked.exits
+            self._lateness[exits.stage].mark(exits.arrival - ahead, exits.time) | behind
+            for exits in tracked.exits
         ]
         active = self.alarms.process(estimated)
         self.advisor.process(estimated, late)
         run = self.outlet.run
         for scored, is_late, alarms in zip(estimated.scored, late, active, strict=True):
-            self.outlet.publish(*self._writer.scored(run, scored, is_late | behind, alarms))
+            self.outlet.publish(*self._writer.scored(run, scored, is_late, alarms))
         self.outlet.publish(*(self._writer.given_up(run, lost, behind) for lost in tracked.given_up))
         output.estimated.append(estimated)
         self._collect(output)
 
-    def _handle(self, event: Command | JobResult | SourceState, output: Output) -> None:
+    def _handle(self, event: Command | JobResult | SourceState, output: Output, behind: bool) -> None:
         if isinstance(event, Command):
             try:
-                self._obey(event, output)
+                self._obey(event, output, behind)
                 output.commands.append((event, None))
             except UserError as refusal:
                 output.commands.append((event, str(refusal)))
         elif isinstance(event, JobResult) and event.owner == "advice":
-            self.advisor.take_result(event, self._next_order, self.tracker.setpoints())
+            result = replace(event, value=None) if behind else event
+            self.advisor.take_result(result, self._next_order, self.tracker.setpoints())
         else:
             self.alarms.handle(event, self._next_order)
         self._collect(output)
 
-    def _obey(self, command: Command, output: Output) -> None:
+    def _obey(self, command: Command, output: Output, behind: bool) -> None:
         if command.action in Tracker.ACTIONS:
-            self._estimate(self.tracker.command(command), output)
+            self._estimate(self.tracker.command(command), output, behind)
         elif command.action in Alarms.ACTIONS:
             self.alarms.handle(command, self._next_order)
         elif command.action == "reply":

@@ -1,5 +1,6 @@
 import json
 import sqlite3
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from koopline_edge.config.site import Site
 from koopline_edge.daemon import intake as intakes
 from koopline_edge.daemon.intake import ArrivalClock, Intake
 from koopline_edge.daemon.pipeline import Pipeline
+from koopline_edge.daemon.spool import Spool
 from koopline_edge.events import Command, JobResult, PartValues, Samples
 from koopline_edge.store import store as stores
 from koopline_edge.store.journal import decode_events
@@ -43,22 +45,59 @@ def estimates(output):
 
 def test_spooled_inputs_survive_a_restart_and_give_late_estimates_once_they_are_old(start):
     pipeline, intake = start()
-    fresh, _ = pipeline.step(batches(intake, stage_messages(500)), now())
+    fresh = pipeline.step(batches(intake, stage_messages(500)), now())
     assert [estimate["late"] for estimate in estimates(fresh)] == [False] * 1000
 
     pipeline, _ = start()
-    old, behind = pipeline.step([], now() + 60 * SECOND)
-    assert behind and not pipeline.has_work
+    old = pipeline.step([], now() + 60 * SECOND)
+    assert not pipeline.has_work
     assert [estimate["late"] for estimate in estimates(old)] == [True] * 500
     assert not [message for message in old.messages if message.topic.startswith("setpoint/")]
+
+
+def setpoints_from(pipeline, intake, messages, waited=0):
+    """Each job's result comes with the next message."""
+    sent = []
+    for message in messages:
+        (events,) = batches(intake, [message])
+        Spool(pipeline.store).put(events, intake.clock.read() - waited)
+        output = pipeline.step([], intake.clock.read())
+        for job in output.jobs:
+            intake.add(JobResult(0, job.owner, job.key, job.work()))
+        sent += [each for each in output.messages if each.topic.startswith("setpoint/")]
+    return sent
+
+
+def test_only_setpoints_that_went_out_count_as_sent_after_a_backlog_and_after_a_restart(start):
+    pipeline, intake = start()
+    messages = iter(stage_messages(120))
+    sent = setpoints_from(pipeline, intake, islice(messages, 90))
+    assert not setpoints_from(pipeline, intake, islice(messages, 150), waited=60 * SECOND)
+    advice = pipeline.engine.status()["advice"]
+    assert advice["counts"].get("line_sent", 0) + advice["counts"].get("part_sent", 0) == len(sent) > 0
+    assert "late" in advice["silence"]
+
+    pipeline, _ = start()
+    assert pipeline.engine.status()["advice"] == advice
+    assert setpoints_from(pipeline, intake, messages)
+    assert start()[0].engine.status()["advice"] == pipeline.engine.status()["advice"]
+
+
+def test_a_job_whose_result_waited_in_a_backlog_gives_no_advice(start):
+    pipeline, intake = start()
+    messages = iter(stage_messages(100))
+    while pipeline.engine.status()["advice"]["silence"] != "A job is running.":
+        setpoints_from(pipeline, intake, islice(messages, 1))
+    assert not setpoints_from(pipeline, intake, islice(messages, 1), waited=60 * SECOND)
+    assert not pipeline.engine.status()["advice"]["counts"]
 
 
 def test_a_full_spool_sheds_and_counts_and_still_brings_each_tag_up_to_date(start):
     pipeline, intake = start(storage={"max_size": "1MB"})
     flood = batches(intake, [*stage_messages(2000), ("in/mixing", {"values": {"Humidity": 61}})])
-    scored = len(estimates(pipeline.step(flood, now())[0]))
+    scored = len(estimates(pipeline.step(flood, now())))
     while pipeline.has_work:
-        scored += len(estimates(pipeline.step([], now())[0]))
+        scored += len(estimates(pipeline.step([], now())))
     assert 0 < scored < 6000
     assert scored + pipeline.store.status()["inputs_lost"] == 6001
 
@@ -73,9 +112,9 @@ def test_a_full_spool_sheds_and_counts_and_still_brings_each_tag_up_to_date(star
 def test_a_backlog_of_small_batches_drains_while_more_keep_coming(start):
     pipeline, intake = start()
     small = [batch for message in stage_messages(110) for batch in batches(intake, [message])]
-    scored = len(estimates(pipeline.step(small[:320], now())[0]))
+    scored = len(estimates(pipeline.step(small[:320], now())))
     for batch in small[320:]:
-        scored += len(estimates(pipeline.step([batch], now())[0]))
+        scored += len(estimates(pipeline.step([batch], now())))
     assert (scored, pipeline.has_work) == (330, False)
 
 
@@ -90,9 +129,9 @@ def test_a_batch_that_breaks_the_engine_is_kept_aside_and_the_line_goes_on(start
     messages = stage_messages(3)
     pipeline.step(batches(intake, messages[:4]), now())
     scrap = Command(now(), "scrap", {"part": "X"}, "operator")
-    ((command, refusal),) = pipeline.step([[impossible_row(), scrap]], now())[0].commands
+    ((command, refusal),) = pipeline.step([[impossible_row(), scrap]], now()).commands
     assert command == scrap and "Give it again" in refusal
-    after = estimates(pipeline.step(batches(intake, messages[4:]), now())[0])
+    after = estimates(pipeline.step(batches(intake, messages[4:]), now()))
     assert [estimate["status"] for estimate in after] == ["ok"] * 5
     (kept,) = tmp_path.glob("failed-batch-*")
     assert (pipeline.failed_batches, decode_events(kept.read_bytes())[0].part) == (1, ["X"])
@@ -106,8 +145,8 @@ def test_inputs_that_the_disk_does_not_give_back_at_first_are_waited_for(start, 
     pipeline, _ = start()
     with monkeypatch.context() as patch:
         patch.setattr(Log, "on_disk", failing_read)
-        assert not estimates(pipeline.step([], now())[0]) and not pipeline.has_work
-    assert len(estimates(pipeline.step([], now())[0])) == 500
+        assert not estimates(pipeline.step([], now())) and not pipeline.has_work
+    assert len(estimates(pipeline.step([], now()))) == 500
 
 
 def test_an_entry_that_stays_unreadable_is_counted_and_those_after_it_go_ahead(start, monkeypatch):
@@ -122,7 +161,7 @@ def test_an_entry_that_stays_unreadable_is_counted_and_those_after_it_go_ahead(s
         lambda log, database, at: failing_read() if at == bad.position else read(log, database, at),
     )
     monkeypatch.setattr(stores, "_UNREADABLE_SECONDS", 0)
-    assert len(estimates(pipeline.step([], now())[0])) >= 990
+    assert len(estimates(pipeline.step([], now()))) >= 990
     assert pipeline.store.status()["unreadable_bytes"] == bad.size
 
 
@@ -135,7 +174,7 @@ def test_a_setpoint_expires_by_the_box_s_clock_when_arrivals_run_ahead_of_it(sta
     intake.clock.last = now() + 3600 * SECOND
     sent = []
     for message in stage_messages(400):
-        output, _ = pipeline.step(batches(intake, [message]), intake.clock.read())
+        output = pipeline.step(batches(intake, [message]), intake.clock.read())
         for job in output.jobs:
             intake.add(JobResult(0, job.owner, job.key, job.work()))
         if sent := [each for each in output.messages if each.topic.startswith("setpoint/")]:

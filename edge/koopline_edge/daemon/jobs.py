@@ -27,10 +27,7 @@ class JobWorker:
         try:
             self._waiting.put_nowait(job)
         except asyncio.QueueFull:
-            self.shed(job)
-
-    def shed(self, job: Job) -> None:
-        self._finish(job, "shed", None)
+            self._finish(job, "shed", None)
 
     def abandon(self) -> None:
         """Gives no result for the jobs so far, because whoever asked for them is gone."""

@@ -56,6 +56,9 @@ class Pipeline:
         last_model = snapshot["engine"]["model"]["id"] if snapshot else model_id
         model = ModelShelf(site).load(last_model, to_serve=last_model == model_id)
         self.last_arrival: int = max(snapshot["arrival"] if snapshot else 0, self.store.inputs.last_time)
+        # Whether the last batch had waited long. The inputs do not say so, yet recovery must run them the same way,
+        # so a snapshot holds it and one is taken whenever it changes.
+        self._behind = False
         self.engine = self._recovered(model, snapshot, journal)
 
     def begin(self) -> Output:
@@ -75,33 +78,31 @@ class Pipeline:
     def has_work(self) -> bool:
         return self._spool.has_work
 
-    def step(self, batches: list[list[Event]], clock: int) -> tuple[Output, bool]:
-        """Spools the new batches, runs the oldest, and commits. Also says whether that one had waited long."""
+    def step(self, batches: list[list[Event]], clock: int) -> Output:
+        """Spools the new batches, runs the oldest, and commits."""
         for events in batches:
             self._spool.put(events, clock)
         self.last_arrival = clock
         self.engine.outlet.clock_ahead = max(0, clock - now())
-        output, behind = Output(), False
+        output, was_behind = Output(), self._behind
         if batch := self._spool.take():
-            behind = clock - batch.arrival > LATE_AFTER
+            self._behind = clock - batch.arrival > LATE_AFTER
             started = time.perf_counter()
             try:
-                output = self.engine.process(batch.events, behind=behind)
+                output = self.engine.process(batch.events, behind=self._behind)
             except Exception:
                 if self.store.failure:
                     raise
-                return self._pass_over(batch), behind
+                return self._pass_over(batch)
             self._work_since_snapshot += time.perf_counter() - started
-            if behind:
-                output = replace(
-                    output, messages=[message for message in output.messages if not message.expires]
-                )
             self._keep(output)
         only_ticks = all(isinstance(event, Tick | Restart) for events in batches for event in events)
         quiet = only_ticks and not (output.messages or output.jobs or output.commands)
-        if not quiet or self.store.failure or time.monotonic() - self._committed_at > _IDLE_SECONDS:
+        if self._behind != was_behind:
+            self.commit(with_snapshot=True)
+        elif not quiet or self.store.failure or time.monotonic() - self._committed_at > _IDLE_SECONDS:
             self.commit(with_snapshot=self._snapshot_is_due())
-        return output, behind
+        return output
 
     def audit(self, action: str, arguments: Plain, user: str, refusal: str | None) -> None:
         self._note_command(action, arguments, user, refusal)
@@ -121,8 +122,9 @@ class Pipeline:
         engine.outlet.clock_ahead = max(0, self.last_arrival - now())
         if snapshot:
             engine.restore(snapshot["engine"])
+            self._behind = snapshot.get("behind", False)
         for entry in journal:
-            engine.process(decode_events(entry.body))
+            engine.process(decode_events(entry.body), behind=self._behind)
         return engine
 
     def _pass_over(self, batch: Batch) -> Output:
@@ -141,7 +143,7 @@ class Pipeline:
         return replace(self.begin(), commands=refused.commands)
 
     def _snapshot(self) -> Plain:
-        return {"arrival": self.last_arrival, "engine": self.engine.snapshot()}
+        return {"arrival": self.last_arrival, "behind": self._behind, "engine": self.engine.snapshot()}
 
     def _snapshot_is_due(self) -> bool:
         allowed = max(_WORK_BETWEEN_SNAPSHOTS, self._snapshot_seconds / _SNAPSHOT_SHARE)

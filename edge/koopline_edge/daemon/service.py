@@ -187,13 +187,13 @@ class Daemon:
             self._work.set()
 
     def _step(self) -> None:
-        batches, output, behind = self.intake.take(), None, False
+        batches, output = self.intake.take(), None
         if batches or self.pipeline.has_work:
-            output, behind = self.pipeline.step(batches, self.intake.clock.read())
+            output = self.pipeline.step(batches, self.intake.clock.read())
         self.broker.acknowledge()
         self.broker.send()
         if output:
-            self._deliver(output, behind)
+            self._deliver(output)
         for listen in self.listeners:
             for events in batches:
                 listen(events)
@@ -203,12 +203,9 @@ class Daemon:
         self._deliver(output)
         self._announce()
 
-    def _deliver(self, output: Output, behind: bool = False) -> None:
+    def _deliver(self, output: Output) -> None:
         for job in output.jobs:
-            if behind and job.owner == "advice":
-                self._jobs.shed(job)
-            else:
-                self._jobs.submit(job)
+            self._jobs.submit(job)
         for command, refusal in output.commands:
             if (answer := self._answers.get(command.ticket)) and not answer.done():
                 answer.set_result(refusal)
