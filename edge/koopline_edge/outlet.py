@@ -7,7 +7,7 @@ from msgspec import Struct
 from koopline_edge.arrays import Plain
 
 
-class Message(Struct, frozen=True, gc=False):
+class Message(Struct, frozen=True, gc=False, omit_defaults=True):
     # The place in tracking's order of the row that caused it. Messages go out in that order.
     order: int
     # The topic below `koopline/<line>/`.
@@ -16,6 +16,8 @@ class Message(Struct, frozen=True, gc=False):
     retain: bool = False
     # The arrival time after which it must not be sent.
     expires: int | None = None
+    # When it was made and when it expires by the box's clock, which differs from arrivals once it is set back.
+    life_on_box: tuple[int, int] | None = None
 
 
 class Job(Struct, frozen=True):

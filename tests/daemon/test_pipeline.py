@@ -1,12 +1,15 @@
 import json
 import sqlite3
+from collections import Counter
 from itertools import islice
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from koopline_edge.config.site import Site
 from koopline_edge.daemon import intake as intakes
+from koopline_edge.daemon import publisher as publishers
 from koopline_edge.daemon.intake import ArrivalClock, Intake
 from koopline_edge.daemon.pipeline import Pipeline
 from koopline_edge.daemon.spool import Spool
@@ -183,6 +186,27 @@ def test_a_setpoint_expires_by_the_box_s_clock_when_arrivals_run_ahead_of_it(sta
     left = parse_time(json.loads(sent[0].payload)["expires"]) - now()
     assert 0 < left < 1800 * SECOND
     assert sent[0].expires - intake.clock.read() == pytest.approx(left / 2, abs=SECOND)
+
+
+@pytest.mark.parametrize(
+    ("set_back_before", "box_moves", "is_sent"),
+    [(3600, 0, True), (3600, 3000, False), (3600, 3601, False), (0, -3600, False)],
+    ids=["at once", "down past its life", "down until the clocks meet", "set back since"],
+)
+def test_a_restart_with_the_clock_set_back_sends_a_queued_setpoint_only_within_its_life(
+    start, monkeypatch, set_back_before, box_moves, is_sent
+):
+    pipeline, intake = start()
+    intake.clock.last = now() + set_back_before * SECOND
+    next(filter(None, (setpoints_from(pipeline, intake, [message]) for message in stage_messages(400))))
+    for module in (intakes, publishers):
+        monkeypatch.setattr(module, "now", lambda: now() + box_moves * SECOND)
+    pipeline, _ = start()
+    connection = Mock(room=1, sent=0, confirmed=0, refusals=[])
+    publisher = publishers.Publisher(pipeline.store, connection, "", Counter())
+    publisher.send(ArrivalClock(pipeline.last_arrival).read())
+    kinds = {call.args[0].partition("/")[0] for call in connection.publish.call_args_list}
+    assert "estimate" in kinds and ("setpoint" in kinds) == is_sent
 
 
 def test_arrivals_never_go_back_when_the_clock_is_set_back(monkeypatch):

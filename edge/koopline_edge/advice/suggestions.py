@@ -100,9 +100,8 @@ class Suggestions:
                 for index, row in zip(self._indices[first:], figures, strict=True)
             },
         )
-        self._outlet.publish(
-            Message(moment.order, f"setpoint/{name}", msgspec.json.encode(suggestion), False, expires)
-        )
+        payload, on_box = msgspec.json.encode(suggestion), (issued, issued + life)
+        self._outlet.publish(Message(moment.order, f"setpoint/{name}", payload, False, expires, on_box))
         if sent.part is None:
             self.for_line.append(sent)
             for number, (_, to) in sent.moves.items():

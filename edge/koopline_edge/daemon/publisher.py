@@ -7,7 +7,7 @@ from koopline_edge.connectors.mqtt import Connection
 from koopline_edge.outlet import Message
 from koopline_edge.store.journal import decode_messages
 from koopline_edge.store.store import Store
-from koopline_edge.times import SECOND
+from koopline_edge.times import SECOND, now
 
 logger = logging.getLogger(__name__)
 
@@ -53,12 +53,24 @@ class Publisher:
 
     def _send_one(self, message: Message, clock: int) -> None:
         seconds_left = None
-        if message.expires is not None:
-            if message.expires <= clock:
+        if (left := _life_left(message, clock)) is not None:
+            if left <= 0:
                 self._counts["expired"] += 1
                 return
             # Brokers count in whole seconds, and may hold a message for almost one more.
-            seconds_left = max(1, (message.expires - clock) // SECOND - 1)
+            seconds_left = max(1, left // SECOND - 1)
         topic = self._root + message.topic
         self._connection.publish(topic, message.payload, retain=message.retain, seconds_left=seconds_left)
         self._counts["sent"] += 1
+
+
+def _life_left(message: Message, clock: int) -> int | None:
+    """By both clocks, since arrivals stand still while the daemon is down and the box's clock is behind them."""
+    if message.expires is None:
+        return None
+    left = message.expires - clock
+    if message.life_on_box:
+        (made, expires), present = message.life_on_box, now()
+        # If it seems to come from the future, the clock has been set back since, and its age is unknown.
+        left = min(left, expires - present) if made <= present else 0
+    return left
