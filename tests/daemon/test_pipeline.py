@@ -12,7 +12,9 @@ from koopline_edge.daemon import intake as intakes
 from koopline_edge.daemon import publisher as publishers
 from koopline_edge.daemon.intake import ArrivalClock, Intake
 from koopline_edge.daemon.pipeline import Pipeline
+from koopline_edge.daemon.service import Daemon
 from koopline_edge.daemon.spool import Spool
+from koopline_edge.estimation import model as models
 from koopline_edge.events import Command, JobResult, PartValues, Samples
 from koopline_edge.store import store as stores
 from koopline_edge.store.journal import decode_events
@@ -207,6 +209,12 @@ def test_a_restart_with_the_clock_set_back_sends_a_queued_setpoint_only_within_i
     publisher.send(ArrivalClock(pipeline.last_arrival).read())
     kinds = {call.args[0].partition("/")[0] for call in connection.publish.call_args_list}
     assert "estimate" in kinds and ("setpoint" in kinds) == is_sent
+
+
+def test_a_first_start_loads_the_model_once(tmp_path, seals_model, monkeypatch):
+    monkeypatch.setattr(models, "Network", load := Mock(wraps=models.Network))
+    Daemon(Site.model_validate({"model": seals_model, "state": tmp_path, "mqtt": {}}))
+    assert load.call_count == 1
 
 
 def test_arrivals_never_go_back_when_the_clock_is_set_back(monkeypatch):

@@ -39,8 +39,11 @@ logger = logging.getLogger(__name__)
 
 
 class Pipeline:
-    def __init__(self, site: Site, model_id: str) -> None:
-        """Recovers the engine that last ran here. `model_id` is for a folder where none has."""
+    def __init__(self, site: Site, model_id: str, model: Model | None = None) -> None:
+        """Recovers the engine that last ran here. `model_id` is for a folder where none has.
+
+        `model` is that model, if the caller has loaded it already.
+        """
         self.store = Store(site.state, site.storage)
         self.estimates = 0
         self.failed_batches = 0
@@ -54,7 +57,8 @@ class Pipeline:
         except sqlite3.Error as error:
             raise UserError(f"{site.state}: {error}. Free some space and check its permissions.") from None
         last_model = snapshot["engine"]["model"]["id"] if snapshot else model_id
-        model = ModelShelf(site).load(last_model, to_serve=last_model == model_id)
+        if model is None or last_model != model_id:
+            model = ModelShelf(site).load(last_model, to_serve=last_model == model_id)
         self.last_arrival: int = max(snapshot["arrival"] if snapshot else 0, self.store.inputs.last_time)
         # Whether the last batch had waited long. The inputs do not say so, yet recovery must run them the same way,
         # so a snapshot holds it and one is taken whenever it changes.

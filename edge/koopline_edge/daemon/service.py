@@ -47,9 +47,11 @@ class Daemon:
         """The caller holds the state folder's lock."""
         self.site = site
         shelf = ModelShelf(site)
-        installed = shelf.seed()
-        shelf.warn_if_seed_differs(installed.current)
-        self.pipeline = Pipeline(site, installed.current)
+        seed = None if shelf.installed() else shelf.load_seed()
+        installed = shelf.seed(seed)
+        if seed is None:
+            shelf.warn_if_seed_differs(installed.current)
+        self.pipeline = Pipeline(site, installed.current, seed)
         self.intake = Intake(site, self.line, self.pipeline.last_arrival)
         # Each is shown every batch's output once it is committed.
         self.observers: list[Callable[[Output], None]] = []

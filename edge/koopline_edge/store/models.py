@@ -78,14 +78,17 @@ class ModelShelf:
         installed = self.installed()
         return self.read(installed.current) if installed else self._seed()
 
-    def seed(self) -> Installed:
-        """Gives an empty folder the site's model. The caller holds the folder's lock."""
+    def load_seed(self) -> Model:
+        return Model(self._seed(), self._site.device, self.engines)
+
+    def seed(self, loaded: Model | None = None) -> Installed:
+        """Gives an empty folder the site's model, which may be `loaded` already. The caller holds the lock."""
         installed = self.installed()
         if installed is None:
-            bundle = self._seed()
-            vetted_line(Model(bundle, "cpu"), self._site)
-            self.add(bundle)
-            self.record(installed := Installed(bundle.id))
+            model = loaded or Model(self._seed(), "cpu")
+            vetted_line(model, self._site)
+            self.add(model.bundle)
+            self.record(installed := Installed(model.bundle.id))
         return installed
 
     def warn_if_seed_differs(self, current: str) -> None:
