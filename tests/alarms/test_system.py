@@ -103,3 +103,11 @@ def test_estimates_that_keep_missing_are_lost_accuracy(bench):
     scatter = np.random.default_rng(0).choice([-2.5, 2.5], 200)
     (alarm,) = bench.play(shifted(made(300), slice(100, None), Hardness=scatter)).raised("system")
     assert alarm["quality"] == ["Hardness"] and "retrain" in alarm["text"]
+
+
+def test_a_passing_upset_is_not_lost_accuracy(bench):
+    parts = made(300)
+    scatter = np.random.default_rng(0).choice([-2.5, 2.5], 40)
+    column = list(parts.line.quality).index("Hardness")
+    parts.readings[:, column] = np.nanmean(parts.readings[:, column])
+    assert not bench.play(shifted(parts, slice(100, 140), Hardness=4 * scatter)).raised("system")

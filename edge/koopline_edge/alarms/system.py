@@ -16,6 +16,8 @@ _LOST_SHARE = 0.4
 _WEIGHT = 0.05
 # Gauge feedback gets this many more readings in which to catch up.
 _ACCURACY_DELAY = 10
+# Readings fewer than this many parts apart count for less, so that a passing upset is not taken for a stale model.
+_READING_SPACING = 5
 # Parts given up for these reasons were not lost.
 _ACCOUNTED_FOR = (SCRAPPED, HISTORY_ENDED, RESYNCED)
 
@@ -51,7 +53,8 @@ class Failures:
         self._shares: Floats = np.zeros(count)
         self._latches = Latches(count, on_delay, settings.off_delay, settings.deadband)
 
-    def scan(self, failed: Bools, tried: Bools) -> list[tuple[int, int, bool]]:
+    def scan(self, failed: Bools, tried: Floats) -> list[tuple[int, int, bool]]:
+        """`tried` is how much each try counts, from 0 to 1."""
         shares = smooth(failed * 1.0, self._shares, tried * _WEIGHT)
         self._shares = shares[-1]
         if not self._latches.busy and not np.count_nonzero(shares > _LOST_SHARE):
@@ -101,9 +104,14 @@ class Gauge:
         crossings = self._waits(exits, readings) if self._since is not None or readings else []
         if compared:
             read = compared.readings
-            self.last_serial = max(self.last_serial or 0, int(read.serial.max()))
+            latest = np.maximum.accumulate(np.concatenate(([self.last_serial or 0], read.serial)))
+            self.last_serial, apart = int(latest[-1]), np.abs(read.serial - latest[:-1])
+            # One part's indices may come in separate messages.
+            worth = np.where(apart, np.minimum(apart / _READING_SPACING, 1.0), 1.0)[:, None]
             error = np.abs(read.values - compared.value)
-            for row, column, on in self._errors.scan(error > self._tolerance, error >= 0):
+            for row, column, on in self._errors.scan(
+                error > self._tolerance, np.where(error >= 0, worth, 0.0)
+            ):
                 condition = Condition("accuracy", self._stage, self._first_index + column)
                 crossings.append(
                     Crossing(int(read.order[row]), condition, on, int(read.arrival[row]), part=read.part[row])
@@ -222,7 +230,7 @@ class Flow:
         failed = np.array([[row[2]] for row in rows])
         return [
             Crossing(rows[row][0], Condition("tracking"), on, rows[row][1], part=rows[row][3])
-            for row, _, on in self._lost.scan(failed, np.ones_like(failed))
+            for row, _, on in self._lost.scan(failed, np.ones(failed.shape))
         ]
 
     def snapshot(self) -> Plain:
