@@ -1,4 +1,4 @@
-"""MCMP, trained on its first 70%: how often the rest is in alarm, and whether steps added to it are caught."""
+"""MCMP, forward: how often the parts after the history are in alarm, and whether steps added to them are caught."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -15,27 +15,37 @@ from koopline_trainer.history import read_history
 from koopline_trainer.parts import Parts, collect_parts
 
 _LINE_FILE = Path(__file__).parents[2] / "examples/mcmp/line.yaml"
+# Where the history ends and where the play does, as shares of the file. Only the first split is a test: the others
+# keep within its history, and are the ones to develop on.
+_SPLITS = ((0.7, 1.0), (0.5, 0.7), (0.4, 0.7), (0.3, 0.5))
 _SIZES = (3, 4, 6)
 # A step must be caught within five minutes. There are this many moments at which one may start.
 _STEP_PARTS = 300
 _STARTS = 11
 
 
-def load(data: Path, models: Path | None) -> tuple[Model, Parts, Parts]:
+def load(
+    data: Path, models: Path | None, split: tuple[float, float] = _SPLITS[0]
+) -> tuple[Model, Parts, Parts]:
     line = load_config(_LINE_FILE, Line)
     parts = collect_parts(
         line, read_history(line, [data / "mcmp/continuous_factory_process.csv"], need_quality=True).events()
     )
-    cut = int(0.7 * len(parts))
+    cut, end = (int(share * len(parts)) for share in split)
     past = parts.take(slice(cut))
-    return trained(past, "mcmp", models), past, parts.take(slice(cut, None))
+    return trained(past, f"mcmp{cut}", models), past, parts.take(slice(cut, end))
 
 
 def report(data: Path, models: Path | None) -> None:
-    model, past, later = load(data, models)
     print(
         "\nMCMP, forward. Target: at most 1 new alarm in ten minutes, 10% of parts in alarm, 90% of steps caught"
     )
+    for split in _SPLITS:
+        print(f"\nTrained up to {split[0]:.0%} of the file, and played from there to {split[1]:.0%}")
+        _report_split(*load(data, models, split))
+
+
+def _report_split(model: Model, past: Parts, later: Parts) -> None:
     sparse = np.where(np.arange(len(later))[:, None] % 60 == 0, later.readings, np.nan)
     for name, readings, delay in (
         ("every reading", later.readings, 0),
@@ -56,7 +66,7 @@ def report(data: Path, models: Path | None) -> None:
 
 
 def _inject(model: Model, later: Parts, spreads: np.ndarray) -> dict[int, list[tuple[bool, bool]]]:
-    """Every signal gets a step of each size, up at one moment and down at another."""
+    """Every signal that moved in the history gets a step of each size, up at one moment and down at another."""
     names, random = list(later.line.signals), np.random.default_rng(0)
     starts = np.linspace(100, len(later) - _STEP_PARTS, _STARTS).astype(int)
     engine, moments, done = Engine(model), [], 0
@@ -72,7 +82,8 @@ def _inject(model: Model, later: Parts, spreads: np.ndarray) -> dict[int, list[t
 
     anyway = [_news(resumed(*moment)) for moment in moments]
     caught: dict[int, list[tuple[bool, bool]]] = {size: [] for size in _SIZES}
-    for signal, name in enumerate(names):
+    for signal in np.flatnonzero(spreads > 1e-9).tolist():
+        name = names[signal]
         for sign, moment in zip((1, -1), random.choice(_STARTS, 2, replace=False), strict=True):
             state, parts = moments[moment]
             for size in _SIZES:

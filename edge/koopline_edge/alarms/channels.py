@@ -64,7 +64,7 @@ class Channels:
         return self._pattern.precision(self._stage)
 
     def compute(self, signals: Floats, last: Floats, after_break: Bools | None) -> tuple[Floats, Floats]:
-        """Each row's channels, and the `last` residuals for the next call. Before the first call they are NaN.
+        """Each row's channels and residuals. `last` holds those of the row before, or NaN.
 
         `signals` holds those up to the stage's own, in standard units, NaN where missing.
         """
@@ -82,6 +82,4 @@ class Channels:
             innovations[np.isnan(before) @ (self._lag != 0)] = np.nan
             innovations = complete(innovations, self._fitted.innovation_precision)
         distance = (innovations @ self._to_distance * innovations).sum(axis=1, keepdims=True)
-        return np.concatenate(
-            (signed, np.square(innovations @ self._to_unrest), distance), axis=1
-        ), residuals[-1]
+        return np.concatenate((signed, np.square(innovations @ self._to_unrest), distance), axis=1), residuals

@@ -15,6 +15,7 @@ KINDS: dict[str, Kind] = {
     "reading limit": "quality",
     # The column is a signal, or -1 for a stage's signals together.
     "pattern": "process",
+    "step": "process",
     "stuck": "process",
     "missing": "system",
     # The column is a quality index, or -1.
@@ -42,7 +43,7 @@ class Crossing(Struct, frozen=True):
     serial: int = -1
     part: str | None = None
     # For a quality index: the estimate or reading, which end of its band it passed as 1 or -1, its usual value,
-    # its limit on that side, and the part's estimate.
+    # its limit on that side, and the part's estimate. For a step, `value` is its size.
     value: float = 0.0
     side: int = 0
     usual: float = 0.0

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from koopline_edge.alarms.conditions import KINDS, Condition, Crossing
 from koopline_edge.alarms.messages import AlarmMessage
 from koopline_edge.alarms.monitor import Monitor
+from koopline_edge.alarms.new_normal import Normal
 from koopline_edge.alarms.operators import ACTIONS, obey, return_from_shelf
 from koopline_edge.alarms.process_alarms import REVIEW_EVERY, ProcessAlarms
 from koopline_edge.alarms.quality import QualityWatch
@@ -17,7 +18,7 @@ from koopline_edge.alarms.states import Change
 from koopline_edge.alarms.stretches import estimates_between, first_order_at, passages_between
 from koopline_edge.alarms.system_alarms import SystemAlarms
 from koopline_edge.alarms.trail import Passage
-from koopline_edge.arrays import Bools, Floats, Plain
+from koopline_edge.arrays import Plain
 from koopline_edge.backtrace.findings import shown
 from koopline_edge.batches import Compared, Estimated, RunChange, Tracked
 from koopline_edge.config.alarms import AlarmSettings
@@ -225,7 +226,7 @@ class Alarms:
                 for passage, state in zip(passages, saved, strict=True):
                     monitor.watches[passage.stage].restore(state)
                 monitor.scan(passages_between(passages, 0, step.order + 1))
-                self._accept(*normal, step)
+                self._accept(normal, step)
                 passages = passages_between(passages, step.order + 1, tracked.next_order)
                 saved = [monitor.watches[passage.stage].snapshot() for passage in passages]
                 later = [other for other in others if other.order > step.order]
@@ -233,7 +234,7 @@ class Alarms:
 
     def _review(
         self, review: _Review, read_before: list[int | None], compared: list[Compared]
-    ) -> tuple[Floats, Bools] | None:
+    ) -> Normal | None:
         if not self._register.of_kind("process") and self._monitor.proven is None:
             return None
         read_up_to = list(read_before)
@@ -246,9 +247,11 @@ class Alarms:
         self._note_active(review.order)
         return normal
 
-    def _accept(self, residuals: Floats, afresh: Bools, review: _Review) -> None:
-        self._monitor.accept(residuals)
-        self._end(self._monitor.forget(afresh, sensors_too=False), review.order, review.time, "new normal")
+    def _accept(self, normal: Normal, review: _Review) -> None:
+        self._monitor.accept(normal.residuals)
+        self._end(
+            self._monitor.forget(normal.afresh, sensors_too=False), review.order, review.time, "new normal"
+        )
         self._note_active(review.order)
 
     def _take(self, step: _Step) -> None:

@@ -15,6 +15,9 @@ from koopline_edge.batches import Tracked
 from koopline_edge.config.alarms import AlarmSettings
 from koopline_edge.config.line import Line
 
+# A level is out if the mean of this many parts comes this near to its limit.
+_LATEST, _NEARLY = 10, 0.8
+
 
 class Monitor:
     def __init__(self, line: Line, fitted: Plain, pause: int | None, settings: AlarmSettings) -> None:
@@ -24,6 +27,7 @@ class Monitor:
             SignalWatch(pattern, stage, channels, pause, settings)
             for stage, channels in enumerate(fitted["channels"])
         ]
+        self.level_limits = np.concatenate([watch.limits[watch.channels.level] for watch in self.watches])
         self._trails = [Trail(PARTS) for _ in line.stages]
         self._signals = Carrier(line)
         self._setpoints = Carrier(line) if any(signal.setpoint for signal in line.signals.values()) else None
@@ -74,7 +78,15 @@ class Monitor:
         if not end:
             return []
         known = [signal for signal in known if signal < end]
-        return self._origins.rank(self.standard(rows), rows.stage, known, stuck, tripped)
+        standard = self.standard(rows)
+        is_own_cause = tripped >= 0 and self._tripped_itself(tripped, standard)
+        return self._origins.rank(standard, rows.stage, known, stuck, tripped, is_own_cause=is_own_cause)
+
+    def _tripped_itself(self, signal: int, standard: Floats) -> bool:
+        """A setpoint's channels depend on no other signal. Nor does the level of any control or noise."""
+        pattern = self.pattern
+        is_out = abs(standard[-_LATEST:, signal].mean()) > _NEARLY * self.level_limits[signal]
+        return bool(pattern.habits.stepwise[signal] or (is_out and pattern.roles[signal] != "state"))
 
     def finding(self, causes: list[Cause], rows: Passage) -> Finding:
         if not causes:
@@ -104,7 +116,7 @@ class Monitor:
         self.accepted = residuals
         self.shift = self.pattern.response @ residuals if residuals.any() else residuals
         for watch in self.watches:
-            watch.use_normal(self.shift, residuals != 0)
+            watch.use_normal(self.shift, residuals)
 
     def proven_shift(self) -> Floats:
         """In the signals' own units. Traces start from here, so that a change on trial can still be blamed."""
@@ -116,7 +128,7 @@ class Monitor:
         self.proven = None
         self.accept(np.zeros(len(self.accepted)))
         for watch in self.watches:
-            watch.forget_previous_part()
+            watch.forget_earlier_parts()
 
     def forget(self, signals: Bools, *, sensors_too: bool) -> list[Condition]:
         """Starts afresh with some signals. Returns the conditions that this ends."""

@@ -1,132 +1,108 @@
-"""Tells a planned change from a fault, and works out the normal that follows it.
-
-A change is planned if it is of a kind that people make: a setpoint, a product, a material's label or one of its
-properties. It is not planned if a control has left its own setpoint, or has moved while the states that usually
-follow it have not, as when a control loop hides a disturbance.
-"""
+"""Works out the normal that follows a planned change, and knows the change's tail while the line settles."""
 
 import numpy as np
 from msgspec import Struct
 
 from koopline_edge.alarms.monitor import Monitor
+from koopline_edge.alarms.plans import Plan
 from koopline_edge.alarms.trail import Passage
 from koopline_edge.arrays import Bools, Floats
 from koopline_edge.backtrace.origins import Cause
 from koopline_edge.backtrace.pattern import complete
 
-# A change brought an alarm if it came at most this many parts before it.
-_LOOKBACK = 20
 # A residual this far towards its limit has moved.
 _MOVED = 0.5
+# A course is sudden if a step fits it better than a slope does, by this many times the variance that is left.
+_SUDDEN = 9.0
+_FEWEST_PARTS = 10
 
 
-class Plan(Struct):
-    """What may be planned about one process alarm."""
-
-    # The part since which quality has been good, and the one at which the alarm's cause was last checked.
-    good_since: int
-    checked_at: int
-    # The signals that were changed, each with its value then in standard units.
-    changes: dict[int, float] = {}
-    # Whether the change was announced, by a setpoint tag, as the tail of one just accepted, or as its undoing.
-    expected: bool = False
-    looked_again: bool = False
-    # A control that has crept away by itself, which may be accepted only for as long as nothing else has moved.
-    crept: int | None = None
+class Normal(Struct, frozen=True):
+    # The residuals to accept, and the signals to start afresh.
+    residuals: Floats
+    afresh: Bools
+    # The signals that may still be on their way: up as 1, down as -1, or either way as 0.
+    headings: dict[int, int] = {}
 
 
-def note_changes(plan: Plan, monitor: Monitor, rows: Passage, lead: Cause | None) -> None:
-    """Adds the changes that came just before the latest of `rows`."""
-    pattern, habits, end = monitor.pattern, monitor.pattern.habits, rows.signals.shape[1]
-    recent, now = rows.signals[-_LOOKBACK:], monitor.standard(rows)[-1]
-    is_control = pattern.roles[:end] == "control"
-    can_be_set = habits.stepwise[:end] | is_control | pattern.categorical[:end]
-    least = np.where(habits.held, 0.0, habits.jump * habits.scale)[:end]
-    moved = (np.abs(recent[-1] - recent[0]) > least) & (np.abs(np.diff(recent, axis=0)) > least).any(axis=0)
-    # A control that is always on the move may be in a loop, and jumping in answer to a fault that came first.
-    moved &= habits.stepwise[:end] | pattern.categorical[:end] | (lead is not None)
-    leads = np.zeros(end, bool)
-    if lead and not lead.sensor and lead.shape in ("step", "ramp"):
-        leads[lead.signal] = True
-    commanded, strayed = np.zeros(end, bool), np.zeros(end, bool)
-    if rows.setpoints is not None:
-        commanded = np.abs(rows.setpoints[-1] - rows.setpoints[-_LOOKBACK:][0]) > 0
-        strayed = ~commanded & (
-            np.abs(recent[-1] - rows.setpoints[-1]) > np.abs(now) * habits.scale[:end] / 2
-        )
-    # Where changes are routine the model knows what follows them, and an alarm just after one is a coincidence.
-    matters = leads | ~habits.routine[:end] | _unfamiliar(monitor, rows, now)
-    changed = can_be_set & ~strayed & (((moved | commanded) & matters) | (leads & habits.stepwise[:end]))
-    plan.changes = {
-        **{signal: float(now[signal]) for signal in np.flatnonzero(changed).tolist()},
-        **plan.changes,
-    }
-    plan.expected |= bool((changed & commanded).any())
-    # Going back from a new normal to what the history knew is no news.
-    familiar = np.abs(now + monitor.shift[:end]) <= habits.reach[:end]
-    plan.expected |= bool((changed & leads & familiar & (monitor.accepted[:end] != 0)).any())
-    if lead:
-        plan.crept = lead.signal if (leads & is_control & ~strayed).any() else None
-
-
-def drop_disguised(plan: Plan, monitor: Monitor, rows: Passage, causes: list[Cause]) -> None:
-    """With more parts to go on, drops the changes that were a wrong sensor, a swing or a control loop at work."""
-    habits = monitor.pattern.habits
-    now = monitor.standard(rows)[-_LOOKBACK // 2 :].mean(axis=0)
-    faulty = {cause.signal for cause in causes if cause.sensor or cause.shape in ("swinging", "stuck")}
-    plan.changes = {
-        signal: then
-        for signal, then in plan.changes.items()
-        if habits.held[signal]
-        or (
-            signal not in faulty
-            and (habits.stepwise[signal] or plan.expected or abs(now[signal] - then) < abs(then) / 4)
-        )
-    }
-
-
-def next_normal(plan: Plan, monitor: Monitor, rows: Passage, parts: int) -> tuple[Floats, Bools] | None:
-    """The residuals to accept, from the latest `parts` of the last stage's `rows`, and the signals to start afresh."""
+def next_normal(plan: Plan, monitor: Monitor, rows: Passage, parts: int, faulty: list[int]) -> Normal | None:
+    """From the latest `parts` of the last stage's `rows`. The `faulty` signals keep the normal that they have."""
     pattern = monitor.pattern
-    standard = pattern.standard(rows.signals[-parts:])
-    if np.isnan(standard).any():
-        standard = complete(standard - monitor.shift, pattern.precision(rows.stage)) + monitor.shift
-    # A setpoint may still be on its way, and it is where it is now.
-    residuals = standard @ pattern.structure.T
-    residuals = np.where(pattern.habits.stepwise, residuals[-1], residuals.mean(axis=0))
-    changed = np.isin(np.arange(len(residuals)), list(plan.changes))
+    residuals = _residuals(monitor, rows, parts)
+    news = _scores(monitor, residuals - monitor.accepted, as_now=True)
+    signals = np.arange(len(residuals))
+    is_control, is_state = pattern.roles == "control", pattern.roles == "state"
+    changed = np.isin(signals, list(plan.changes))
+    has_effects = True
     if plan.changes:
-        follows = (pattern.roles == "state") | (
-            (pattern.roles == "noise") & pattern.categorical[changed].any()
-        )
-        afresh = changed | (follows & (pattern.stage_of >= pattern.stage_of[changed].min()))
-    elif (
-        plan.crept is not None
-        and not (_scores(monitor, residuals - monitor.accepted)[pattern.roles != "control"] > 1).any()
-    ):
-        afresh = np.arange(len(residuals)) == plan.crept
+        # A line may start on a material that is new in several ways, and the trace names only one.
+        changed |= (news > 1) & pattern.habits.stepwise & ~is_control
     else:
+        changed = signals == plan.crept
+        others = (news > 1) & ~changed
+        # If the history never showed what follows the control, the states that move next may be doing so.
+        has_effects = np.count_nonzero(pattern.structure[:, changed]) == 1 and not (others & is_control).any()
+        if not has_effects and (others & ~is_control).any():
+            return None
+    follows = is_state | ((pattern.roles == "noise") & pattern.categorical[changed].any())
+    follows &= has_effects & (pattern.stage_of >= pattern.stage_of[changed].min())
+    afresh = (changed | follows) & ~np.isin(signals, faulty)
+    if not (afresh & changed).any():
         return None
     moved = afresh & (_scores(monitor, residuals) > _MOVED)
     for own in pattern.line.signal_columns:
         # A stage's states are related, so they move to a new normal together or not at all.
-        states = afresh[own] & (pattern.roles[own] == "state")
+        states = afresh[own] & is_state[own]
         moved[own] |= states & (moved[own] & states).any()
-    return np.where(afresh, residuals * moved, monitor.accepted), afresh
-
-
-def _unfamiliar(monitor: Monitor, rows: Passage, now: Floats) -> Bools:
-    pattern, end = monitor.pattern, len(now)
-    unfamiliar: Bools = (
-        (np.abs(now) > pattern.habits.reach[:end]) | (monitor.accepted[:end] != 0) | pattern.categorical[:end]
+    is_setpoint = changed & is_control & pattern.habits.stepwise
+    way = (residuals - monitor.accepted) / monitor.level_limits
+    headings = np.sign(way) * ~is_setpoint
+    under_way = afresh & (is_setpoint | ((is_control | is_state) & (np.abs(way) > _MOVED)))
+    return Normal(
+        np.where(afresh, residuals * moved, monitor.accepted),
+        afresh,
+        {signal: int(headings[signal]) for signal in np.flatnonzero(under_way).tolist()},
     )
-    for effects in pattern.effects:
-        if effects.column < end:
-            unfamiliar[effects.column] = rows.signals[-1, effects.column] not in effects.codes
-    return unfamiliar
 
 
-def _scores(monitor: Monitor, residuals: Floats) -> Floats:
+def is_tail(lead: Cause, monitor: Monitor, rows: Passage, headings: dict[int, int]) -> bool:
+    """Whether a signal is only going on as the latest change set it going, or back to the history's normal."""
+    pattern, signal = monitor.pattern, lead.signal
+    if lead.sensor or lead.shape not in ("step", "ramp"):
+        return False
+    weights = pattern.structure[signal, : rows.signals.shape[1]]
+    course = monitor.standard(rows)[:, weights != 0] @ weights[weights != 0]
+    if pattern.roles[signal] != "control" and _is_sudden(course[~np.isnan(course)]):
+        return False
+    if headings.get(signal, 0) * lead.residual > 0:
+        return True
+    whole = np.zeros(len(pattern.names))
+    whole[signal] = monitor.accepted[signal] + lead.residual
+    return bool(abs(whole[signal]) < abs(monitor.accepted[signal]) and _scores(monitor, whole)[signal] < 1)
+
+
+def _is_sudden(course: Floats) -> bool:
+    count = len(course)
+    if count < _FEWEST_PARTS:
+        return True
+    away, before, age = course - course.mean(), np.arange(1, count), np.arange(count) - (count - 1) / 2
+    by_step = (np.cumsum(away)[:-1] ** 2 * count / (before * (count - before))).max()
+    by_slope = (away @ age) ** 2 / (age @ age)
+    return bool(by_step - by_slope > _SUDDEN * (away @ away - by_step) / count)
+
+
+def _residuals(monitor: Monitor, rows: Passage, parts: int) -> Floats:
+    pattern = monitor.pattern
+    standard = pattern.standard(rows.signals[-parts:])
+    if np.isnan(standard).any():
+        standard = complete(standard - monitor.shift, pattern.precision(rows.stage)) + monitor.shift
+    residuals = standard @ pattern.structure.T
+    # A setpoint may still be on its way, and it is where it is now.
+    settled: Floats = np.where(pattern.habits.stepwise, residuals[-1], residuals.mean(axis=0))
+    return settled
+
+
+def _scores(monitor: Monitor, residuals: Floats, *, as_now: bool = False) -> Floats:
     """How far towards a limit each of these residuals would take its signal, if it lasted."""
     stages = zip(monitor.watches, monitor.pattern.line.signal_columns, strict=True)
-    return np.concatenate([watch.lasting_scores(residuals[own]) for watch, own in stages])
+    return np.concatenate([watch.lasting_scores(residuals[own], as_now=as_now) for watch, own in stages])

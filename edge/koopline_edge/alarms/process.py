@@ -1,4 +1,4 @@
-"""Watches one stage's signals for a broken pattern, a stuck sensor and a missing one."""
+"""Watches one stage's signals for a broken pattern, a step, a stuck sensor and a missing one."""
 
 from math import isnan
 
@@ -9,6 +9,7 @@ from koopline_edge.alarms.channels import Channels, first_of_jumps
 from koopline_edge.alarms.conditions import Condition, Crossing
 from koopline_edge.alarms.latches import Latches
 from koopline_edge.alarms.smoothing import counts, previous, smooth
+from koopline_edge.alarms.steps import StepWatch
 from koopline_edge.alarms.trail import Passage
 from koopline_edge.arrays import Bools, Floats, Ints, Plain
 from koopline_edge.backtrace.pattern import Pattern
@@ -17,8 +18,10 @@ from koopline_edge.config.alarms import AlarmSettings
 # No part counts for more than this many times a limit, so an alarm clears soon after even a gross fault ends.
 _MAX_SCORE = 12.0
 _MIN_DRIFT_CAP = 1.6
-# A new normal is known from a few dozen parts, and that error adds to the usual scatter.
-_REBASED_WIDENING = 1.5
+# A new normal is known from a few dozen parts, which may have been at one end of a signal's usual swing.
+_REBASED_WIDENING = 2.0
+# The history says little of how steady a cause is far from where it was, so this share of the way is allowed too.
+_REBASED_LEEWAY = 0.25
 # A run must be this many times the history's longest, and this long, to mean a stuck or a missing sensor.
 _RUN_MARGIN = 4
 _MIN_REPEATS = 3
@@ -43,6 +46,8 @@ class SignalWatch:
         )
         self._floor = -self._cap
         habits = pattern.habits
+        self._step_limits = limits_for(settings.false_alarms, fitted["step_limits"])
+        self._steps = StepWatch(channels.signals, settings)
         self._jump = (habits.jump * habits.scale)[: own.stop]
         # A setpoint or a material may rest for as long as it likes.
         may_rest = (habits.held & (pattern.roles != "state") | pattern.categorical)[own]
@@ -64,15 +69,30 @@ class SignalWatch:
         self._gaps: Ints = np.zeros(channels.signals, int)
         self._no_gaps = self._gaps
         self.smoothed: Floats = np.zeros(channels.count)
-        self.use_normal(np.zeros(len(pattern.names)), np.zeros(len(pattern.names), bool))
+        self._accepted: Floats = np.zeros(channels.signals)
+        self.use_normal(np.zeros(own.stop), np.zeros(own.stop))
 
-    def use_normal(self, shift: Floats, rebased: Bools) -> None:
-        """`shift` is the present normal of all signals in standard units."""
-        self._shift = shift[: self._own.stop]
-        own = rebased[self._own]
-        widening = np.append(np.tile(own, 4), own.any()) * (_REBASED_WIDENING - 1) + 1
-        self._gain = 1 / (self.limits * widening)
-        self._gain[self.channels.drift] *= ~own
+    def use_normal(self, shift: Floats, accepted: Floats) -> None:
+        """The present normal in standard units, as signals and as residuals."""
+        channels, before = self.channels, self._accepted
+        self._shift, self._accepted = shift[: self._own.stop], accepted[self._own]
+        rebased = self._accepted != 0
+        widened = self.limits * np.where(
+            np.append(np.tile(rebased, 4), rebased.any()), _REBASED_WIDENING, 1.0
+        )
+        own_effect = (
+            np.tile(np.abs(self._accepted) * (self._pattern.roles[self._own] != "state"), 3)
+            * channels.gains[: channels.unrest.start]
+        )
+        widened[: channels.unrest.start] += _REBASED_LEEWAY * own_effect
+        self._gain = 1 / widened
+        self._gain[channels.drift] *= ~rebased
+        # Steps need no watch of their own where the level or the fit would show them as soon.
+        per_unit = (
+            (self._gain * channels.gains)[: channels.drift.start].reshape(2, channels.signals).max(axis=0)
+        )
+        limits = np.where(self._step_limits * per_unit < 1, self._step_limits, np.inf)
+        self._steps.use_normal(limits, self._accepted - before)
 
     def scan(self, passage: Passage) -> list[Crossing]:
         signals = passage.signals
@@ -80,31 +100,36 @@ class SignalWatch:
         self._signals = signals[-1]
         runs = self._runs(signals[:, self._own], moves[:, self._own])
         kept = self._without_glitches(moves)
-        smoothed = self._smooth(passage, kept)
+        smoothed, steps = self._follow(passage, kept)
+        crossings = []
+        for row, signal, on, size in steps:
+            column = self._own.start + signal
+            condition, size = (
+                Condition("step", passage.stage, column),
+                size * self._pattern.habits.scale[column],
+            )
+            crossings.append(_crossing(passage, np.arange(len(signals))[kept][row], condition, on, size))
         if runs is None and not self._latches.busy and not np.count_nonzero(np.abs(smoothed) > 1):
-            return []
+            return crossings
         width = self.channels.signals + 1
         scores = np.zeros((len(signals), len(self._conditions)))
         scores[:, :width] = np.nan
         scores[kept, :width] = self._scores(smoothed)
         if runs is not None:
             scores[:, width:] = runs
-        return [
-            Crossing(
-                int(passage.order[row]),
-                self._conditions[column],
-                on,
-                int(passage.time[row]),
-                int(passage.serial[row]),
-                passage.part[row],
-            )
-            for row, column, on in self._latches.update(scores)
+        changes = self._latches.update(scores)
+        return crossings + [
+            _crossing(passage, row, self._conditions[column], on) for row, column, on in changes
         ]
 
-    def lasting_scores(self, residuals: Floats) -> Floats:
-        """For each signal, the score that these residuals would reach if they lasted."""
+    def lasting_scores(self, residuals: Floats, *, as_now: bool) -> Floats:
+        """For each signal, the score that these residuals would reach if they lasted.
+
+        The limits are the history's, or `as_now` widened for a new normal.
+        """
         channels = self.channels
-        scores = np.abs(residuals @ channels.from_residuals / self.limits[: channels.unrest.start])
+        gain = self._gain if as_now else 1 / self.limits
+        scores = np.abs(residuals @ channels.from_residuals * gain[: channels.unrest.start])
         highest: Floats = scores.reshape(3, channels.signals).max(axis=0)
         return highest
 
@@ -112,14 +137,18 @@ class SignalWatch:
         """Starts afresh with some of the line's signals. Returns the conditions that this ends."""
         own = signals[self._own]
         self.smoothed = self.smoothed * np.append(np.tile(~own, 4), False)
-        self.forget_previous_part()
+        self._residuals = np.full(self.channels.signals, np.nan)
         if sensors_too:
+            self._steps.forget_parts()
             self._repeats, self._gaps = self._repeats * ~own, self._no_gaps
         ended = self._latches.release(np.concatenate([own, [True], own & sensors_too, own & sensors_too]))
-        return [self._conditions[column] for column in ended]
+        return [self._conditions[column] for column in ended] + [
+            self._conditions[signal]._replace(what="step") for signal in self._steps.latches.release(own)
+        ]
 
-    def forget_previous_part(self) -> None:
+    def forget_earlier_parts(self) -> None:
         self._residuals = np.full(self.channels.signals, np.nan)
+        self._steps.forget_parts()
 
     def snapshot(self) -> Plain:
         return {
@@ -131,6 +160,7 @@ class SignalWatch:
             "gaps": self._gaps,
             "smoothed": self.smoothed,
             "latches": self._latches.snapshot(),
+            "steps": self._steps.snapshot(),
         }
 
     def restore(self, state: Plain) -> None:
@@ -142,6 +172,7 @@ class SignalWatch:
         self._time, self._jumped = state["time"], state["jumped"]
         self._repeats, self._gaps = state["repeats"], state["gaps"]
         self._latches.restore(state["latches"])
+        self._steps.restore(state["steps"])
 
     def _runs(self, signals: Floats, moves: Floats) -> Floats | None:
         """The scores for stuck and for missing sensors, or None while nothing is near a limit."""
@@ -167,20 +198,24 @@ class SignalWatch:
         self._jumped = bool(jumped[-1])
         return kept
 
-    def _smooth(self, passage: Passage, kept: Bools | slice) -> Floats:
+    def _follow(
+        self, passage: Passage, kept: Bools | slice
+    ) -> tuple[Floats, list[tuple[int, int, bool, float]]]:
+        """The kept rows' smoothed channels, and their steps."""
         signals, time = passage.signals[kept], passage.time[kept]
         if not len(time):
-            return np.empty((0, self.channels.count))
+            return np.empty((0, self.channels.count)), []
         after_break = None
         if self._pause is not None and time[-1] - self._time > self._pause:
             after_break = np.diff(time, prepend=self._time) > self._pause
         self._time = int(time[-1])
         standard = self._pattern.standard(signals) - self._shift
-        raw, self._residuals = self.channels.compute(standard, self._residuals, after_break)
+        raw, residuals = self.channels.compute(standard, self._residuals, after_break)
+        self._residuals = residuals[-1]
         scores = np.maximum(np.minimum((raw - self._centre) * self._gain, self._cap), self._floor)
         smoothed = smooth(scores, self.smoothed, self.channels.weights)
         self.smoothed = smoothed[-1]
-        return smoothed
+        return smoothed, self._steps.scan(residuals, after_break)
 
     def _scores(self, smoothed: Floats) -> Floats:
         """One for each signal, then the stage's own."""
@@ -190,3 +225,8 @@ class SignalWatch:
         shifted = np.maximum(size[:, channels.level], size[:, channels.fit])
         signal = np.maximum(shifted, np.minimum(size[:, channels.drift], still))
         return np.concatenate((np.maximum(signal, smoothed[:, channels.unrest]), smoothed[:, -1:]), axis=1)
+
+
+def _crossing(passage: Passage, row: int, condition: Condition, on: bool, value: float = 0.0) -> Crossing:
+    order, time, serial = (int(column[row]) for column in (passage.order, passage.time, passage.serial))
+    return Crossing(order, condition, on, time, serial, passage.part[row], float(value))

@@ -3,13 +3,15 @@
 import msgspec
 
 from koopline_edge.alarms.conditions import Crossing
+from koopline_edge.alarms.grouping import explaining, lead_of, owns
 from koopline_edge.alarms.monitor import Monitor
-from koopline_edge.alarms.new_normal import Plan, drop_disguised, next_normal, note_changes
-from koopline_edge.alarms.register import Alarm, Register, join, same_upset
+from koopline_edge.alarms.new_normal import Normal, is_tail, next_normal
+from koopline_edge.alarms.plans import Plan, drop_disguised, note_changes
+from koopline_edge.alarms.register import Alarm, Register, join
 from koopline_edge.alarms.states import Change, State
 from koopline_edge.alarms.trail import Passage
 from koopline_edge.alarms.wording import process_text
-from koopline_edge.arrays import Bools, Floats, Plain
+from koopline_edge.arrays import Plain
 from koopline_edge.backtrace.origins import CLEAR_EVIDENCE, PARTS, Cause
 from koopline_edge.config.alarms import AlarmSettings
 
@@ -19,8 +21,6 @@ _SECOND_LOOK = 20
 _RECHECK_EVERY = 100
 # Another signal takes the blame only with this many times the evidence of the one first named.
 _SWAY = 1.05
-# Whatever crosses within this many parts of an alarm's start belongs to it.
-_AT_ONCE = 15
 # A new normal is on trial for this many times `new_normal_after`. A large change can take that long to settle.
 _SETTLING = 10
 
@@ -30,8 +30,8 @@ class ProcessAlarms:
         self._monitor, self._register, self._wait = monitor, register, settings.new_normal_after
         self._pattern = monitor.pattern
         self._plans: dict[str, Plan] = {}
-        # The signals whose change was accepted last, and the part until which they may still be settling.
-        self._settling: list[int] = []
+        # Where signals were heading at the latest new normal, and the part until which they may still be settling.
+        self._headings: dict[int, int] = {}
         self._settled_at = -1
         # Labels whose change has yet to prove itself, and the latest part at which that was interrupted or pending.
         self._labels: list[int] = []
@@ -46,19 +46,22 @@ class ProcessAlarms:
         rows = self._monitor.recent(condition.stage, crossing.order)
         assert rows is not None
         stuck = [condition.column] if condition.what == "stuck" else []
-        alarm = next((alarm for alarm in alarms if self._owns(alarm, crossing)), None)
+        pattern, plans = self._pattern, self._plans
+        alarm = next(
+            (alarm for alarm in alarms if owns(pattern, alarm, crossing, is_tail=plans[alarm.id].tail)), None
+        )
         if alarm is None:
             causes = self._monitor.causes(rows, self._leads(alarms), stuck, condition.column)
-            alarm = self._explaining(alarms, causes, crossing)
+            alarm = explaining(pattern, alarms, causes, crossing)
             if alarm is None:
                 self._start(crossing, rows, causes)
                 return
         join(alarm, crossing)
-        note_changes(self._plans[alarm.id], self._monitor, rows, None)
+        note_changes(plans[alarm.id], self._monitor, rows, None)
         if stuck and not any(suspect.shape == "stuck" for suspect in alarm.finding.suspects[:1]):
             self._revise(alarm, rows, self._monitor.causes(rows, [], stuck))
 
-    def review(self, order: int, serial: int, read_up_to: list[int | None]) -> tuple[Floats, Bools] | None:
+    def review(self, order: int, serial: int, read_up_to: list[int | None]) -> Normal | None:
         """Returns a new normal, if it is time for one. `read_up_to` is the latest part that each gauge has read."""
         alarms = self._register.of_kind("process")
         self._plans = {alarm.id: self._plans[alarm.id] for alarm in alarms}
@@ -68,7 +71,7 @@ class ProcessAlarms:
             if troubled:
                 # Quality has gone wrong while the change was on trial, so it was no new normal after all.
                 self._labels_at = serial
-                return proven, proven != self._monitor.accepted
+                return Normal(proven, proven != self._monitor.accepted)
         for alarm in alarms:
             plan, age = self._plans[alarm.id], serial - alarm.crossing.serial
             if not plan.looked_again and age >= _SECOND_LOOK:
@@ -80,17 +83,18 @@ class ProcessAlarms:
                 self._labels, self._labels_at = labels, serial
             if troubled:
                 plan.good_since = max(plan.good_since, serial)
-            if alarm.state is State.SUPPRESSED and (troubled or not plan.changes or age > 2 * self._wait):
-                self._announce(alarm, order, int(self._rows(order).time[-1]))
             if normal := self._ripe(alarm, alarms, order, serial, read_up_to):
                 return normal
+            overdue = serial - plan.began > 2 * self._wait and not self._awaits_gauge(plan, read_up_to)
+            if alarm.state is State.SUPPRESSED and (troubled or not plan.changes or overdue):
+                self._announce(alarm, order, int(self._rows(order).time[-1]))
         return None
 
     def snapshot(self) -> Plain:
         plans = {name: plan for name, plan in self._plans.items() if name in self._register.open}
         return {
             "plans": msgspec.to_builtins(plans, str_keys=True),
-            "settling": self._settling,
+            "headings": list(self._headings.items()),
             "settled_at": self._settled_at,
             "labels": self._labels,
             "labels_at": self._labels_at,
@@ -98,24 +102,28 @@ class ProcessAlarms:
 
     def restore(self, state: Plain) -> None:
         self._plans = msgspec.convert(state["plans"], dict[str, Plan], str_keys=True)
-        self._settling, self._settled_at = state["settling"], state["settled_at"]
+        self._headings, self._settled_at = dict(state["headings"]), state["settled_at"]
         self._labels, self._labels_at = state["labels"], state["labels_at"]
 
     def _start(self, crossing: Crossing, rows: Passage, causes: list[Cause]) -> None:
         alarm = self._register.start("process", crossing)
-        plan = self._plans[alarm.id] = Plan(crossing.serial, crossing.serial)
+        plan = self._plans[alarm.id] = Plan.from_part(crossing.serial)
         if self._labels_at is not None and crossing.serial - self._labels_at <= 2 * _SECOND_LOOK:
             # A stop or a quality alarm cut the last attempt short, and a label shows no sign of having changed.
             plan.changes = dict.fromkeys(self._labels, 0.0)
         note_changes(plan, self._monitor, rows, causes[0] if causes else None)
-        plan.expected |= (
-            crossing.serial < self._settled_at
-            and bool(causes)
-            and causes[0].signal in plan.changes.keys() & self._settling
-        )
+        if causes:
+            self._note_tail(plan, causes[0], rows)
         self._describe(alarm, rows, causes)
         if not plan.expected or crossing.condition.what == "stuck":
             self._announce(alarm, crossing.order, crossing.time)
+
+    def _note_tail(self, plan: Plan, lead: Cause, rows: Passage) -> None:
+        headings = self._headings if plan.began < self._settled_at else {}
+        is_set_again = lead.signal in plan.changes and headings.get(lead.signal) == 0
+        if is_set_again or is_tail(lead, self._monitor, rows, headings):
+            plan.changes.setdefault(lead.signal, lead.residual)
+            plan.expected = plan.tail = True
 
     def _announce(self, alarm: Alarm, order: int, time: int) -> None:
         self._register.change(alarm, Change.RAISED, order, time)
@@ -137,22 +145,33 @@ class ProcessAlarms:
         rows = self._rows(order)
         others = [other for other in self._register.of_kind("process") if other is not alarm]
         stuck = [seen.column for seen in alarm.holding if seen.what == "stuck"]
-        causes = self._monitor.causes(rows, self._leads(others), stuck, alarm.crossing.condition.column)
+        # If a new normal has settled the alarm's first condition, the question is what keeps it open.
+        is_remnant = plan.began != alarm.crossing.serial
+        tripped = alarm.holding[0] if is_remnant else alarm.crossing.condition
+        causes = self._monitor.causes(rows, self._leads(others), stuck, tripped.column)
         if not causes:
             return
         lead, was_planned = causes[0], bool(plan.changes)
         drop_disguised(plan, self._monitor, rows, causes)
-        fresh = Plan(0, 0)
+        fresh = Plan.from_part(0)
         note_changes(fresh, self._monitor, rows, lead)
         plan.crept = fresh.crept
         if lead.signal in fresh.changes and self._pattern.habits.stepwise[lead.signal]:
             plan.changes.setdefault(lead.signal, fresh.changes[lead.signal])
-        named = max((cause.evidence for cause in causes if cause.signal == self._lead(alarm)), default=0.0)
-        is_other = lead.evidence > max(CLEAR_EVIDENCE, _SWAY * named) and self._lead(alarm) not in lead.alike
+        if is_remnant:
+            self._note_tail(plan, lead, rows)
+        first = self._lead(alarm)
+        named = max((cause.evidence for cause in causes if cause.signal == first), default=0.0)
+        is_other = lead.evidence > max(CLEAR_EVIDENCE, _SWAY * named) and first not in lead.alike
+        is_unplanned = is_other and not plan.expected and lead.signal not in plan.changes
+        if is_unplanned and first is not None and self._pattern.habits.routine[first]:
+            # Where changes are routine, this one counted only because it was thought to be the cause.
+            plan.changes.pop(first, None)
         # Only a later stage can show that the states which should have followed did not.
-        is_other |= lead.sensor and lead.signal == self._lead(alarm) and not alarm.finding.suspects[0].sensor
+        is_other |= lead.sensor and lead.signal == first and not alarm.finding.suspects[0].sensor
         if is_other or (was_planned and not plan.changes):
             self._revise(alarm, rows, causes)
+        plan.fault = None if plan.signals else self._lead(alarm)
 
     def _recheck(self, alarm: Alarm, order: int) -> None:
         """An alarm that stands on after the signal that it names has recovered must name another."""
@@ -170,84 +189,41 @@ class ProcessAlarms:
 
     def _ripe(
         self, alarm: Alarm, alarms: list[Alarm], order: int, serial: int, read_up_to: list[int | None]
-    ) -> tuple[Floats, Bools] | None:
+    ) -> Normal | None:
         plan = self._plans[alarm.id]
-        settling = serial < self._settled_at and plan.changes.keys() <= {*self._settling}
-        wait = _SECOND_LOOK if settling and plan.expected else self._wait
+        settling = plan.tail and serial < self._settled_at
+        wait = _SECOND_LOOK if settling else self._wait
         if (
             not plan.looked_again
             or serial - plan.good_since < wait
-            or not (plan.changes or plan.crept is not None)
+            or not plan.signals
+            or self._awaits_gauge(plan, read_up_to)
         ):
             return None
-        first = min(
-            self._pattern.stage_of[signal] for signal in (*plan.changes, plan.crept) if signal is not None
-        )
-        # Estimates cannot vouch for a change that the model has never seen. Where a gauge reports, it must agree.
-        if any(
-            latest is not None and latest < plan.good_since + REVIEW_EVERY for latest in read_up_to[first:]
-        ):
-            return None
-        normal = next_normal(plan, self._monitor, self._rows(order), min(wait, PARTS) // 2)
+        faulty = self._leads([other for other in alarms if not self._plans[other.id].signals])
+        faulty += [fault for other in alarms if (fault := self._plans[other.id].fault) is not None]
+        normal = next_normal(plan, self._monitor, self._rows(order), min(wait, PARTS) // 2, faulty)
         if normal is None:
             return None
-        faults = [other for other in alarms if other is not alarm and not self._plans[other.id].changes]
-        if any(normal[1][signal] for signal in self._leads(faults)):
-            return None
         if self._monitor.proven is None:
-            self._monitor.proven = self._monitor.accepted
-        if not (settling and plan.changes):
-            self._settling = [
-                signal
-                for signal in plan.changes
-                if self._pattern.roles[signal] == "control" and self._pattern.habits.stepwise[signal]
-            ]
+            self._monitor.proven, self._headings = self._monitor.accepted, {}
+        self._headings = {**self._headings, **normal.headings}
+        if not settling:
             self._settled_at = serial + _SETTLING * self._wait
         # What is left of the alarm after this, if anything, has some other cause.
-        self._plans[alarm.id] = Plan(serial, serial)
+        self._plans[alarm.id] = Plan.from_part(serial)
         self._labels, self._labels_at = (
             [signal for signal in plan.changes if self._pattern.categorical[signal]],
             None,
         )
         return normal
 
-    def _owns(self, alarm: Alarm, crossing: Crossing) -> bool:
-        # While a change settles its alarms come one after another, and must not swallow a fault.
-        window = 1 if self._settling and crossing.serial < self._settled_at else _AT_ONCE
-        at_once = crossing.serial - alarm.crossing.serial <= window
-        return at_once or crossing.condition.column == self._lead(alarm)
-
-    def _explaining(self, alarms: list[Alarm], causes: list[Cause], crossing: Crossing) -> Alarm | None:
-        """The open alarm whose fault accounts for a new crossing. `causes` are those left once theirs are taken off."""
-        # An upset spreads smoothly. A signal that jumps by itself, well after the upset began, is something else.
-        if causes and causes[0].jumped and crossing.condition.column in (causes[0].signal, *causes[0].alike):
-            return None
-        if upset := next((alarm for alarm in alarms if same_upset(alarm, crossing)), None):
-            return upset
-        if crossing.condition.what == "stuck":
-            return None
-        leads = [(alarm, lead) for alarm in alarms if (lead := self._lead(alarm)) is not None]
-        reached = [
-            (alarm, lead) for alarm, lead in leads if self._pattern.stage_of[lead] <= crossing.condition.stage
-        ]
-        if not reached:
-            return None
-        if not causes or causes[0].evidence < 2 * CLEAR_EVIDENCE:
-            return reached[-1][0]
-        for alarm, lead in reached:
-            # Signals of one stage swing together, and drag each other along in ways that the pattern cannot know.
-            swings = "swinging" in (causes[0].shape, alarm.finding.suspects[0].shape)
-            if swings and self._pattern.stage_of[lead] == crossing.condition.stage:
-                return alarm
-        # Far from the usual, a state follows its cause by more or by less than the linear pattern says.
-        return next((alarm for alarm, lead in reached if self._follows(causes[0], alarm, lead)), None)
-
-    def _follows(self, cause: Cause, alarm: Alarm, lead: int) -> bool:
-        suspect = alarm.finding.suspects[0]
-        if not isinstance(suspect.value, float) or not isinstance(suspect.usual, float):
-            return False
-        size = (suspect.value - suspect.usual) / self._pattern.habits.scale[lead]
-        return bool(abs(self._pattern.response[cause.signal, lead] * size) > abs(cause.residual) / 2)
+    def _awaits_gauge(self, plan: Plan, read_up_to: list[int | None]) -> bool:
+        """Estimates cannot vouch for a change that the model has never seen. Where a gauge reports, it must agree."""
+        first = self._pattern.stage_of[plan.signals].min(initial=len(read_up_to))
+        return any(
+            latest is not None and latest < plan.good_since + REVIEW_EVERY for latest in read_up_to[first:]
+        )
 
     def _rows(self, order: int) -> Passage:
         rows = self._monitor.recent(len(self._pattern.stages) - 1, order)
@@ -255,8 +231,7 @@ class ProcessAlarms:
         return rows
 
     def _lead(self, alarm: Alarm) -> int | None:
-        suspects = alarm.finding.suspects
-        return self._pattern.names.index(suspects[0].signal) if suspects else None
+        return lead_of(self._pattern, alarm)
 
     def _leads(self, alarms: list[Alarm]) -> list[int]:
         return [lead for lead in map(self._lead, alarms) if lead is not None]

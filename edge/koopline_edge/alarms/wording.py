@@ -42,7 +42,12 @@ def process_text(line: Line, crossing: Crossing, finding: Finding, planned: list
         if lead.shape == "stuck":
             value, _ = _pair(lead.value, None, line.signals[lead.signal].unit)
             return f"{lead.signal} at {lead.stage} is stuck at {value}. Check its sensor."
-        text += f" Most likely cause: {cause_text(line, lead)}."
+        what, _, column = crossing.condition
+        if what == "step" and list(line.signals)[column] == lead.signal and isinstance(lead.value, float):
+            value, before = _pair(lead.value, lead.value - crossing.value, line.signals[lead.signal].unit)
+            text = f"{lead.signal} at {lead.stage} has stepped from {before} to {value}."
+        else:
+            text += f" Most likely cause: {cause_text(line, lead)}."
         if lead.sensor:
             text += " What usually follows it has not, so check its sensor."
     if planned:

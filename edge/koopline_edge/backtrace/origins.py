@@ -24,6 +24,8 @@ CLEAR_EVIDENCE = 30.0
 _GUESS_COST = 2.0
 # A setpoint's own moves are not weighed, so a fault in its sensor would otherwise pass for any in its states.
 _SETPOINT_DOUBT = 0.85
+# To call a setpoint's sensor wrong leaves its alarm standing, so that must beat a real change by this much.
+_SETPOINT_MARGIN = 10.0
 _SCATTER_SPANS = np.array([4, 8, 16, 32])
 # Signals whose faults point this nearly the same way cannot be told apart.
 _ALIKE = 0.985
@@ -74,12 +76,19 @@ class Origins:
         self._known_powers: dict[int, list[Floats]] = {}
 
     def rank(
-        self, signals: Floats, stage: int, known: list[int], stuck: list[int], tripped: int = -1
+        self,
+        signals: Floats,
+        stage: int,
+        known: list[int],
+        stuck: list[int],
+        tripped: int = -1,
+        *,
+        is_own_cause: bool = False,
     ) -> list[Cause]:
         """The likeliest causes first. `signals` are the latest rows in standard units about the present normal.
 
         Faults in the `known` signals are taken off first. A `stuck` sensor needs no other evidence.
-        `tripped` is the signal whose own channels crossed their limit.
+        `tripped` is the signal whose own channels crossed their limit, and `is_own_cause` if no other could have.
         """
         faults, end = self._faults, signals.shape[1]
         stuck = [*stuck, *self._stuck(signals).tolist()]
@@ -92,22 +101,27 @@ class Origins:
         by_shape = self._evidence(residuals)
         evidence = by_shape.max(axis=0) - faults.cost - self._usual_evidence[faults.signal]
         if tripped >= 0:
-            self._favour(evidence, tripped)
+            self._favour(evidence, tripped, is_own_cause)
         evidence[(faults.signal >= end) | np.isin(faults.signal, known)] = -np.inf
         is_stuck = np.isin(faults.signal, stuck) & np.isfinite(evidence)
         evidence[is_stuck] = 2 * max(evidence.max(initial=0.0), CHANCE_EVIDENCE)
         ranked = np.argsort(-evidence, kind="stable")[: np.isfinite(evidence).sum()]
         best = ranked[np.sort(np.unique(faults.signal[ranked], return_index=True)[1])][:10]
         alike = self._alike(best, end)
+        jumped = [_has_jumped(signals[:, signal]) for signal in faults.signal[best]]
         return [
             Cause(
                 int(faults.signal[fault]),
                 float(evidence[fault]),
-                "stuck" if is_stuck[fault] else SHAPES[by_shape[:, fault].argmax()],
-                bool(faults.sensor[fault]),
+                "stuck"
+                if is_stuck[fault]
+                else "step"
+                if jumped[place]
+                else SHAPES[by_shape[:, fault].argmax()],
+                self._is_in_sensor(fault, evidence),
                 float(latest[faults.signal[fault]]),
                 [] if is_stuck[fault] else faults.signal[best[alike[place]]].tolist(),
-                _has_jumped(signals[:, faults.signal[fault]]),
+                jumped[place],
             )
             for place, fault in enumerate(best)
         ]
@@ -117,13 +131,20 @@ class Origins:
         np.maximum.at(most, self._faults.signal, self._evidence(residuals).max(axis=0))
         return most
 
-    def _favour(self, evidence: Floats, tripped: int) -> None:
+    def _is_in_sensor(self, fault: int, evidence: Floats) -> bool:
+        faults, signal = self._faults, self._faults.signal[fault]
+        if not faults.sensor[fault] or not self._pattern.habits.stepwise[signal]:
+            return bool(faults.sensor[fault])
+        return bool(
+            evidence[fault] > evidence[(faults.signal == signal) & ~faults.sensor].max() + _SETPOINT_MARGIN
+        )
+
+    def _favour(self, evidence: Floats, tripped: int, is_own_cause: bool) -> None:
         """A wandering line always has something amiss. The cause must be something that could trip this signal."""
         faults, own = self._faults, self._faults.signal == tripped
         evidence[own] += self._usual_evidence[tripped]
         related = own.copy()
-        if self._pattern.habits.stepwise[tripped]:
-            # A setpoint's channels depend on no other signal, so it has tripped them itself.
+        if is_own_cause:
             evidence[own] += max(0.0, 2 * CLEAR_EVIDENCE - evidence[own].max(initial=-1e9))
         else:
             related |= np.abs(self._pattern.response[tripped, faults.signal]) > _RELATED

@@ -62,7 +62,7 @@ class Habits:
     reach: Floats
     leap: Floats
     jump: Floats
-    # The most parts in a row that repeated the value before, and that had none.
+    # The most parts in a row that can be expected to repeat the value before, and the most that had none.
     longest_repeat: Ints
     longest_gap: Ints
 

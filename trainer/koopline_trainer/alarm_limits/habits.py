@@ -12,6 +12,10 @@ _STEPWISE_KURTOSIS = 10.0
 _ROUTINE_STEPS = 10
 # A jump is this many times a signal's root mean square move.
 _JUMP = 8.0
+# A signal crawls if its usual move is under this share of its spread, and most moves are one unit of its resolution.
+# How long it rests then depends on how calm the line is, and a calmer day can be this many times the longest seen.
+_CRAWL = 0.5
+_CRAWL_MARGIN = 5
 _MIN_LABEL_PARTS = 20
 _MAX_LABELS = 200
 
@@ -31,6 +35,7 @@ def fit_habits(line: Line, signals: Floats) -> Plain:
     held = (still > _HELD_SHARE) | categorical
     in_steps = present_mean(moves**4) > _STEPWISE_KURTOSIS * usual_move**4
     steps = np.where(held, moves > 0, moves > 3 * usual_move).sum(axis=0)
+    crawls = (usual_move < _CRAWL) & np.array([_is_coarse(own[own > 0]) for own in moves.T], bool)
     return {
         "mean": mean,
         "scale": scale,
@@ -40,7 +45,7 @@ def fit_habits(line: Line, signals: Floats) -> Plain:
         "reach": np.nanmax(np.abs(signals - mean) / scale, axis=0, initial=1e-3),
         "leap": np.nanmax(moves, axis=0, initial=1e-3),
         "jump": np.where(categorical, np.inf, np.maximum(_JUMP * usual_move, 1e-3)),
-        "longest_repeat": _longest(moves == 0, moves > 0),
+        "longest_repeat": _longest(moves == 0, moves > 0) * np.where(crawls, _CRAWL_MARGIN, 1),
         "longest_gap": _longest(~present, present),
     }
 
@@ -74,6 +79,11 @@ def present_mean(values: Floats) -> Floats:
     """Each column's mean without its NaNs, and 0 if it has nothing else."""
     mean: Floats = np.nansum(values, axis=0) / np.maximum((~np.isnan(values)).sum(axis=0), 1)
     return mean
+
+
+def _is_coarse(moves: Floats) -> bool:
+    """Whether most moves are of one size. The least would not do, since a historian interpolates some values."""
+    return len(moves) > 0 and bool(np.isclose(moves, np.median(moves), rtol=0.05).mean() > 0.5)
 
 
 def _longest(counted: Bools, restarts: Bools) -> Ints:

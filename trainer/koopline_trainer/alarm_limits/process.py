@@ -1,9 +1,11 @@
 """Fits the pattern of the signals, and sets its limits on stretches that each fit did not see."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from koopline_edge.alarms.channels import Channels, first_of_jumps
 from koopline_edge.alarms.smoothing import smooth
+from koopline_edge.alarms.steps import WINDOW, gaps
 from koopline_edge.arrays import Bools, Floats, Plain
 from koopline_edge.backtrace.origins import CHANCE_EVIDENCE, PARTS, Origins
 from koopline_edge.backtrace.pattern import Pattern, complete
@@ -18,6 +20,9 @@ _DRIFT_CAP = 2.5
 # Signals that never moved in the history would have limits of zero. These are about what pure noise would get.
 _LEAST_LIMITS = {"level": 1e-3, "fit": 0.8, "drift": 0.35, "unrest": 2.0}
 _LEAST_DISTANCE = 4.0
+# Steps get this part of the budget. A gap of less than this many standard deviations is within a signal's habits.
+_STEP_SHARE = 0.1
+_LEAST_GAP = 1.25
 _RANGE_MARGIN = 1.5
 _FEW_PARTS, _FEW_FOR_DRIFT = 200, 500
 _EVIDENCE_WINDOWS = 100
@@ -49,7 +54,10 @@ def fit_process(line: Line, signals: Floats, after_break: Bools, share: float) -
         stages = fit_stages(line, rest - centre, habits["held"], fitted["stages"])
         unseen = Pattern(line, {**fitted, "stages": stages})
         held_out.append(_channels(unseen, channels, standard[fold] - centre, after_break[fold]))
-    stage_limits = _limits(channels, np.vstack(held_out), share)
+    stage_limits = _limits(channels, np.vstack(held_out), (1 - _STEP_SHARE) * share)
+    step_limits = _step_limits(pattern, filled, after_break, _STEP_SHARE * share)
+    for stage, own in zip(stage_limits, line.signal_columns, strict=True):
+        stage["step_limits"] = step_limits[:, own]
     _keep_near_range(pattern, channels, stage_limits, filled)
     _allow_for_few_parts(channels, stage_limits, len(filled))
     return {
@@ -112,11 +120,19 @@ def _limits(stages: list[Channels], held_out: Floats, share: float) -> list[Plai
     ]
 
 
+def _step_limits(pattern: Pattern, filled: Floats, after_break: Bools, share: float) -> Floats:
+    """A gap is a difference between neighbouring parts, which a fit that has seen them makes no smaller."""
+    residuals = np.where(after_break[:, None], np.nan, filled @ pattern.structure.T)
+    padded = np.vstack([np.full((WINDOW - 1, filled.shape[1]), np.nan), residuals])
+    return np.maximum(limits(np.abs(gaps(sliding_window_view(padded, WINDOW, axis=0))), share), _LEAST_GAP)
+
+
 def _allow_for_few_parts(stages: list[Channels], stage_limits: list[Plain], parts: int) -> None:
     """A short history has shown few of the line's moods, and next to none of its slow ones."""
     for channels, fitted in zip(stages, stage_limits, strict=True):
         table = fitted["limits"]
-        table *= 1 + (_FEW_PARTS / parts) ** 2
+        for widened in (table, fitted["step_limits"]):
+            widened *= 1 + (_FEW_PARTS / parts) ** 2
         least = table[:, channels.fit] * min(1.0, (_FEW_FOR_DRIFT / parts) ** 0.5)
         table[:, channels.drift] = np.maximum(table[:, channels.drift], least)
 

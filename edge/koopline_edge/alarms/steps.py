@@ -1,0 +1,86 @@
+"""Finds a lasting step in a signal that wanders, whose level therefore has wide limits.
+
+A step's *gap* is the clear space between the parts after it and the parts before. Noise, drift, swings and short
+bursts leave none, however far they reach, so the limit on a gap can be far tighter than the one on a level.
+"""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from koopline_edge.alarms.latches import Latches
+from koopline_edge.arrays import Bools, Floats, Plain
+from koopline_edge.config.alarms import AlarmSettings
+
+# A window has this many parts on each side of the step, and these in between for a sensor to get there.
+SIDE, _TRANSIT = 12, 3
+WINDOW = 2 * SIDE + _TRANSIT
+# The way back to the normal is no fault, so a gap is measured from no further out than this.
+_NEAR_NORMAL = 0.5
+
+
+def gaps(windows: Floats) -> Floats:
+    """The last axis holds residuals in order. A step down has a negative gap, and a window with a NaN has none."""
+    before, after = windows[..., :SIDE], windows[..., SIDE + _TRANSIT :]
+    up = after.min(axis=-1) - np.maximum(before.max(axis=-1), -_NEAR_NORMAL)
+    down = np.minimum(before.min(axis=-1), _NEAR_NORMAL) - after.max(axis=-1)
+    return np.where(np.isnan(windows.sum(axis=-1)), 0.0, np.maximum(up, 0.0) - np.maximum(down, 0.0))
+
+
+class StepWatch:
+    """Arrays are replaced and never changed in place, so a snapshot stays as it was taken."""
+
+    def __init__(self, signals: int, settings: AlarmSettings) -> None:
+        self._limits: Floats = np.full(signals, np.inf)
+        self._watching = False
+        # The parts after the step are its on delay.
+        self._window = WINDOW + max(settings.on_delay - SIDE, 0)
+        self.latches = Latches(signals, 1, settings.off_delay, settings.deadband)
+        self._latest: Floats
+        self.forget_parts()
+
+    def use_normal(self, limits: Floats, moved: Floats) -> None:
+        """`limits` are infinite for signals that need no watch. That the normal has `moved` is no step."""
+        self._limits, self._watching = limits, bool(np.isfinite(limits).any())
+        self._latest = self._latest - moved
+        if not self._watching:
+            self.forget_parts()
+
+    def scan(self, residuals: Floats, after_break: Bools | None) -> list[tuple[int, int, bool, float]]:
+        """The row, signal, new state and size of each change."""
+        if not self._watching and not self.latches.busy:
+            return []
+        if after_break is not None:
+            residuals = np.where(after_break[:, None], np.nan, residuals)
+        count, rows = len(residuals), np.concatenate((self._latest, residuals))
+        self._latest = rows[count:]
+        # A gap is never wider than the space between any two of its parts, which rules out nearly every window.
+        moves = np.minimum(
+            np.abs(rows[SIDE + _TRANSIT :][:count] - rows[SIDE - 1 :][:count]),
+            np.abs(residuals - rows[:count]),
+        )
+        near = moves > self._limits
+        if not self.latches.busy and not np.count_nonzero(near):
+            return []
+        windows = sliding_window_view(rows, self._window, axis=0)
+        sizes = np.zeros(residuals.shape)
+        sizes[near] = gaps(windows[near])
+        return [
+            (row, signal, on, _size(windows[row, signal]) if on else 0.0)
+            for row, signal, on in self.latches.update(np.abs(sizes) / self._limits)
+        ]
+
+    def forget_parts(self) -> None:
+        self._latest = np.full((self._window - 1, len(self._limits)), np.nan)
+
+    def snapshot(self) -> Plain:
+        return {"latest": self._latest, "latches": self.latches.snapshot()}
+
+    def restore(self, state: Plain) -> None:
+        # The site may have changed its on delay, and with it the window.
+        self.forget_parts()
+        self._latest = np.concatenate((self._latest, state["latest"]))[1 - self._window :]
+        self.latches.restore(state["latches"])
+
+
+def _size(window: Floats) -> float:
+    return float(window[SIDE + _TRANSIT :].mean() - window[:SIDE].mean())
