@@ -88,6 +88,16 @@ def test_only_setpoints_that_went_out_count_as_sent_after_a_backlog_and_after_a_
     assert start()[0].engine.status()["advice"] == pipeline.engine.status()["advice"]
 
 
+def test_a_state_that_is_slow_to_save_is_not_saved_at_each_backlog(start, monkeypatch):
+    pipeline, intake = start()
+    monkeypatch.setattr("koopline_edge.daemon.pipeline._QUICK_SNAPSHOT", 0.0)
+    pipeline.engine.snapshot = Mock(wraps=pipeline.engine.snapshot)
+    monkeypatch.setattr(pipeline, "_snapshot_is_due", lambda: False)
+    for number, message in enumerate(stage_messages(4)):
+        setpoints_from(pipeline, intake, [message], waited=number % 2 * 60 * SECOND)
+    assert not pipeline.engine.snapshot.called
+
+
 def test_a_job_whose_result_waited_in_a_backlog_gives_no_advice(start):
     pipeline, intake = start()
     messages = iter(stage_messages(100))

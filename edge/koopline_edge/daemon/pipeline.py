@@ -24,12 +24,13 @@ from koopline_edge.store.log import Entry, Log
 from koopline_edge.store.models import ModelShelf
 from koopline_edge.store.records import messages_record, parts_record
 from koopline_edge.store.store import Store
-from koopline_edge.times import format_time, now
+from koopline_edge.times import SECOND, format_time, now
 
 # A restart runs the inputs since the snapshot again, so this is about how long recovery takes.
 _WORK_BETWEEN_SNAPSHOTS = 1.0
 # A large state is saved less often, so that snapshots never take more than this share of the time.
 _SNAPSHOT_SHARE = 0.05
+_QUICK_SNAPSHOT = LATE_AFTER / SECOND / 4
 # Ticks that cause nothing are saved with the next commit, or after this long, which spares a flash card.
 _IDLE_SECONDS = 30
 _KEPT_FAILURES = 20
@@ -60,8 +61,8 @@ class Pipeline:
         if model is None or last_model != model_id:
             model = ModelShelf(site).load(last_model, to_serve=last_model == model_id)
         self.last_arrival: int = max(snapshot["arrival"] if snapshot else 0, self.store.inputs.last_time)
-        # Whether the last batch had waited long. The inputs do not say so, yet recovery must run them the same way,
-        # so a snapshot holds it and one is taken whenever it changes.
+        # Whether the last batch had waited long. The inputs do not say so, yet recovery should withhold the same
+        # advice, so a snapshot holds it and one is taken when it changes.
         self._behind = False
         self.engine = self._recovered(model, snapshot, journal)
 
@@ -102,7 +103,8 @@ class Pipeline:
             self._keep(output)
         only_ticks = all(isinstance(event, Tick | Restart) for events in batches for event in events)
         quiet = only_ticks and not (output.messages or output.jobs or output.commands)
-        if self._behind != was_behind:
+        # A slow snapshot would bring on the next backlog, and that one the next snapshot, without end.
+        if self._behind != was_behind and self._snapshot_seconds < _QUICK_SNAPSHOT:
             self.commit(with_snapshot=True)
         elif not quiet or self.store.failure or time.monotonic() - self._committed_at > _IDLE_SECONDS:
             self.commit(with_snapshot=self._snapshot_is_due())
