@@ -22,8 +22,7 @@ _TELLING = 1.0
 class Plan(Struct):
     """What may be planned about one process alarm."""
 
-    # The part at which it began, the one since which quality has been good, and the one of the cause's last check.
-    began: int
+    # The part since which quality has been good, and the one at which the alarm's cause was last checked.
     good_since: int
     checked_at: int
     # The signals that were changed, each with its value then in standard units.
@@ -36,10 +35,8 @@ class Plan(Struct):
     crept: int | None = None
     # The signal that was found to be at fault. No change that comes later excuses it.
     fault: int | None = None
-
-    @classmethod
-    def from_part(cls, serial: int) -> "Plan":
-        return cls(serial, serial, serial)
+    # The part at which a new normal settled some of the alarm, and left the rest.
+    remnant_since: int | None = None
 
     @property
     def signals(self) -> list[int]:

@@ -46,7 +46,10 @@ class SignalWatch:
         )
         self._floor = -self._cap
         habits = pattern.habits
-        self._step_limits = limits_for(settings.false_alarms, fitted["step_limits"])
+        # Not every bundle has limits on steps.
+        self._step_limits: Floats = np.full(channels.signals, np.inf)
+        if "step_limits" in fitted:
+            self._step_limits = limits_for(settings.false_alarms, fitted["step_limits"])
         self._steps = StepWatch(channels.signals, settings)
         self._jump = (habits.jump * habits.scale)[: own.stop]
         # A setpoint or a material may rest for as long as it likes.
@@ -91,7 +94,7 @@ class SignalWatch:
         per_unit = (
             (self._gain * channels.gains)[: channels.drift.start].reshape(2, channels.signals).max(axis=0)
         )
-        limits = np.where(self._step_limits * per_unit < 1, self._step_limits, np.inf)
+        limits = np.where(self._step_limits < 1 / per_unit, self._step_limits, np.inf)
         self._steps.use_normal(limits, self._accepted - before)
 
     def scan(self, passage: Passage) -> list[Crossing]:
@@ -172,7 +175,8 @@ class SignalWatch:
         self._time, self._jumped = state["time"], state["jumped"]
         self._repeats, self._gaps = state["repeats"], state["gaps"]
         self._latches.restore(state["latches"])
-        self._steps.restore(state["steps"])
+        if "steps" in state:
+            self._steps.restore(state["steps"])
 
     def _runs(self, signals: Floats, moves: Floats) -> Floats | None:
         """The scores for stuck and for missing sensors, or None while nothing is near a limit."""

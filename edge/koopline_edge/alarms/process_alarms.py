@@ -1,5 +1,7 @@
 """Gathers broken patterns and stuck sensors into one alarm for each cause, and ends those that were planned."""
 
+from itertools import zip_longest
+
 import msgspec
 
 from koopline_edge.alarms.conditions import Crossing
@@ -85,7 +87,9 @@ class ProcessAlarms:
                 plan.good_since = max(plan.good_since, serial)
             if normal := self._ripe(alarm, alarms, order, serial, read_up_to):
                 return normal
-            overdue = serial - plan.began > 2 * self._wait and not self._awaits_gauge(plan, read_up_to)
+            overdue = serial - (
+                plan.remnant_since or alarm.crossing.serial
+            ) > 2 * self._wait and not self._awaits_gauge(plan, read_up_to)
             if alarm.state is State.SUPPRESSED and (troubled or not plan.changes or overdue):
                 self._announce(alarm, order, int(self._rows(order).time[-1]))
         return None
@@ -94,7 +98,8 @@ class ProcessAlarms:
         plans = {name: plan for name, plan in self._plans.items() if name in self._register.open}
         return {
             "plans": msgspec.to_builtins(plans, str_keys=True),
-            "headings": list(self._headings.items()),
+            "settling": list(self._headings),
+            "headings": list(self._headings.values()),
             "settled_at": self._settled_at,
             "labels": self._labels,
             "labels_at": self._labels_at,
@@ -102,12 +107,13 @@ class ProcessAlarms:
 
     def restore(self, state: Plain) -> None:
         self._plans = msgspec.convert(state["plans"], dict[str, Plan], str_keys=True)
-        self._headings, self._settled_at = dict(state["headings"]), state["settled_at"]
+        self._headings = dict(zip_longest(state["settling"], state.get("headings", ()), fillvalue=0))
+        self._settled_at = state["settled_at"]
         self._labels, self._labels_at = state["labels"], state["labels_at"]
 
     def _start(self, crossing: Crossing, rows: Passage, causes: list[Cause]) -> None:
         alarm = self._register.start("process", crossing)
-        plan = self._plans[alarm.id] = Plan.from_part(crossing.serial)
+        plan = self._plans[alarm.id] = Plan(crossing.serial, crossing.serial)
         if self._labels_at is not None and crossing.serial - self._labels_at <= 2 * _SECOND_LOOK:
             # A stop or a quality alarm cut the last attempt short, and a label shows no sign of having changed.
             plan.changes = dict.fromkeys(self._labels, 0.0)
@@ -119,7 +125,7 @@ class ProcessAlarms:
             self._announce(alarm, crossing.order, crossing.time)
 
     def _note_tail(self, plan: Plan, lead: Cause, rows: Passage) -> None:
-        headings = self._headings if plan.began < self._settled_at else {}
+        headings = self._headings if rows.serial[-1] < self._settled_at else {}
         is_set_again = lead.signal in plan.changes and headings.get(lead.signal) == 0
         if is_set_again or is_tail(lead, self._monitor, rows, headings):
             plan.changes.setdefault(lead.signal, lead.residual)
@@ -146,19 +152,18 @@ class ProcessAlarms:
         others = [other for other in self._register.of_kind("process") if other is not alarm]
         stuck = [seen.column for seen in alarm.holding if seen.what == "stuck"]
         # If a new normal has settled the alarm's first condition, the question is what keeps it open.
-        is_remnant = plan.began != alarm.crossing.serial
-        tripped = alarm.holding[0] if is_remnant else alarm.crossing.condition
+        tripped = alarm.holding[0] if plan.remnant_since else alarm.crossing.condition
         causes = self._monitor.causes(rows, self._leads(others), stuck, tripped.column)
         if not causes:
             return
         lead, was_planned = causes[0], bool(plan.changes)
         drop_disguised(plan, self._monitor, rows, causes)
-        fresh = Plan.from_part(0)
+        fresh = Plan(0, 0)
         note_changes(fresh, self._monitor, rows, lead)
         plan.crept = fresh.crept
         if lead.signal in fresh.changes and self._pattern.habits.stepwise[lead.signal]:
             plan.changes.setdefault(lead.signal, fresh.changes[lead.signal])
-        if is_remnant:
+        if plan.remnant_since:
             self._note_tail(plan, lead, rows)
         first = self._lead(alarm)
         named = max((cause.evidence for cause in causes if cause.signal == first), default=0.0)
@@ -211,7 +216,7 @@ class ProcessAlarms:
         if not settling:
             self._settled_at = serial + _SETTLING * self._wait
         # What is left of the alarm after this, if anything, has some other cause.
-        self._plans[alarm.id] = Plan.from_part(serial)
+        self._plans[alarm.id] = Plan(serial, serial, remnant_since=serial)
         self._labels, self._labels_at = (
             [signal for signal in plan.changes if self._pattern.categorical[signal]],
             None,
