@@ -18,6 +18,7 @@ SIGNALS = {
     "Pressure": {"unit": "bar"},
     "Jacket": {},
     "Vibration": {},
+    "Zone": {"role": "control"},
 }
 LINE = Line.model_validate(
     {
@@ -40,6 +41,7 @@ def extruded(count, seed=1, **added):
         "Pressure": 400 + 10 * np.sin(rows / 230) + 2 * noise[2],
         "Jacket": np.round(60 + 0.4 * np.sin(rows / 9), 1),
         "Vibration": noise[3],
+        "Zone": np.round(80 + 0.4 * np.cos(rows / 7), 1),
         "Width": 100 + noise[4],
     }
     for name, amounts in added.items():
@@ -104,18 +106,42 @@ def test_a_step_across_a_pause_is_no_fault(bench):
     assert not bench.play(parts).raised("process")
 
 
-@pytest.mark.parametrize(("rest", "alarms"), [(120, 0), (600, 1)])
-def test_a_coarse_sensor_may_rest_on_a_calm_day_but_not_for_ever(bench, rest, alarms):
-    parts = extruded(800)
-    parts.signals[113 : 113 + rest, list(SIGNALS).index("Jacket")] = 60.0
+@pytest.mark.parametrize(("name", "rest", "alarms"), [("Zone", 120, 0), ("Zone", 600, 1), ("Jacket", 120, 1)])
+def test_a_coarse_control_may_rest_on_a_calm_day_but_not_for_ever(bench, name, rest, alarms):
+    parts, column = extruded(800), list(SIGNALS).index(name)
+    middle = np.median(parts.signals[:, column])
+    start = 100 + (parts.signals[100:, column] == middle).argmax()
+    parts.signals[start : start + rest, column] = middle
     assert sum("stuck" in alarm["text"] for alarm in bench.play(parts).told()[:1]) == alarms
 
 
-def test_a_new_material_with_good_quality_raises_nothing_however_slow_the_gauge(bench):
+def test_a_few_missing_values_hide_no_step(bench):
+    parts = extruded(800, Pressure=step(25, 700))
+    parts.signals[[692, 698, 703, 708], list(SIGNALS).index("Pressure")] = np.nan
+    assert [lead(alarm) for alarm in bench.play(parts).raised()] == ["Pressure"]
+
+
+def test_a_new_material_with_good_quality_raises_nothing_though_the_gauge_is_slow(bench):
     parts = extruded(700, **new_material())
     parts.readings[100:400] = np.nan
     assert not bench.play(parts).told("process")
     assert bench.engine.status()["alarms"]["new_normal"]["Viscosity"] == pytest.approx(-20)
+
+
+def test_a_new_material_does_not_wait_in_silence_for_a_dead_gauge(bench):
+    parts = extruded(700, **new_material())
+    parts.readings[100:] = np.nan
+    assert [alarm["priority"] for alarm in bench.play(parts).raised("process")] == ["low"]
+
+
+def test_a_sensor_that_sticks_as_the_material_changes_is_told_at_once(bench):
+    parts = extruded(130, **new_material())
+    parts.signals[105:, list(SIGNALS).index("Current")] = 70.0
+    assert "Current at die is stuck" in bench.play(parts).raised()[0]["text"]
+
+
+def test_properties_that_drop_to_zero_together_are_no_new_material(bench):
+    assert bench.play(extruded(110, Density=step(-1.2), Viscosity=step(-300))).raised("process")
 
 
 def test_a_new_material_that_harms_quality_is_named(bench):
@@ -131,8 +157,15 @@ def test_a_line_that_starts_on_an_unknown_material_accepts_it_at_one_go(bench):
     ]
 
 
-def test_states_that_settle_slowly_after_a_change_leave_no_alarm(bench):
-    assert not bench.play(extruded(1500, **new_material(), Current=settling(8, 80))).told()
+def test_states_that_settle_slowly_after_a_change_are_one_alarm_that_does_not_stand(bench):
+    bench.play(extruded(1500, **new_material(), Current=settling(8, 80)))
+    assert changes(bench) == [("raised", None), ("cleared", "new normal")]
+
+
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_a_state_that_runs_away_is_not_taken_for_one_that_settles(bench, seed):
+    bench.play(extruded(700, seed, **new_material(), Current=step(2) + ramp(60, 1500, start=200)))
+    assert [lead(alarm) for alarm in bench.active] == ["Current"]
 
 
 def test_a_control_that_is_ramped_with_effects_never_seen_is_one_alarm(bench):
@@ -160,6 +193,22 @@ def test_a_drift_in_a_state_that_a_change_left_alone_is_a_fault(bench, size):
     assert [lead(alarm) for alarm in bench.active] == ["Vibration"]
 
 
+def test_a_drift_that_begins_while_a_change_waits_for_its_gauge_is_a_fault(bench):
+    parts = extruded(800, **new_material(), Current=step(4), Vibration=ramp(4, 200, start=200))
+    parts.readings[100:600] = np.nan
+    assert [lead(alarm) for alarm in bench.play(parts).active] == ["Vibration"]
+
+
+def test_a_control_far_outside_the_history_is_blamed_for_readings_that_the_model_cannot_explain(bench):
+    (alarm,) = bench.play(extruded(200, Speed=step(5), Width=step(12))).raised("quality")
+    assert lead(alarm) == "Speed"
+
+
+def test_a_material_that_has_not_changed_is_not_blamed_again_and_again(bench):
+    bench.play(extruded(2500, **new_material(), Current=step(3) + ramp(30, 2000, start=900)))
+    assert [lead(alarm) for alarm in bench.raised()][1:] == ["Current"]
+
+
 def test_a_standing_fault_and_a_later_change_are_kept_apart(bench):
     bench.play(extruded(900, Vibration=step(5), **new_material(400), Current=step(4, 400)))
     assert [lead(alarm) for alarm in bench.active] == ["Vibration"]
@@ -176,6 +225,6 @@ def test_where_a_batch_is_cut_never_changes_a_step_or_a_tail(model, cut):
         if start % 21 == 0:
             bench.restart()
     whole = Bench(model).play(parts)
-    assert "stepped" in whole.raised()[0]["text"]
+    assert "stepped" in whole.raised()[-1]["text"]
     assert bench.told() == whole.told()
     assert bench.engine.status()["alarms"]["new_normal"] == whole.engine.status()["alarms"]["new_normal"]

@@ -1,5 +1,7 @@
 """Works out the normal that follows a planned change, and knows the change's tail while the line settles."""
 
+from math import copysign
+
 import numpy as np
 from msgspec import Struct
 
@@ -12,21 +14,27 @@ from koopline_edge.backtrace.pattern import complete
 
 # A residual this far towards its limit has moved.
 _MOVED = 0.5
+# A state that is settling may go this many times as far again as it had when the change was accepted.
+_FURTHER = 3.0
 # A course is sudden if a step fits it better than a slope does, by this many times the variance that is left.
 _SUDDEN = 9.0
 _FEWEST_PARTS = 10
 
 
 class Normal(Struct, frozen=True):
-    # The residuals to accept, and the signals to start afresh.
+    # The residuals to accept, the signals to start afresh, and how far those have come from the normal before.
     residuals: Floats
     afresh: Bools
-    # The signals that may still be on their way: up as 1, down as -1, or either way as 0.
-    headings: dict[int, int] = {}
+    moves: Floats
 
 
-def next_normal(plan: Plan, monitor: Monitor, rows: Passage, parts: int, faulty: list[int]) -> Normal | None:
-    """From the latest `parts` of the last stage's `rows`. The `faulty` signals keep the normal that they have."""
+def next_normal(
+    plan: Plan, monitor: Monitor, rows: Passage, parts: int, held: list[int], faulty: list[int]
+) -> Normal | None:
+    """From the latest `parts` of the last stage's `rows`.
+
+    The `held` signals keep the plan's alarm open. The `faulty` ones stay with the normal that they have.
+    """
     pattern = monitor.pattern
     residuals = _residuals(monitor, rows, parts)
     news = _scores(monitor, residuals - monitor.accepted, as_now=True)
@@ -49,23 +57,46 @@ def next_normal(plan: Plan, monitor: Monitor, rows: Passage, parts: int, faulty:
     afresh = (changed | follows) & ~np.isin(signals, faulty)
     if not (afresh & changed).any():
         return None
-    moved = afresh & (_scores(monitor, residuals) > _MOVED)
+    # A shift can be well inside a wide limit on its level, and still trip the other channels. The way back is none.
+    tripped = np.isin(signals, held) & (np.abs(residuals) > np.abs(monitor.accepted) / 2)
+    moved = afresh & (tripped | (_scores(monitor, residuals) > _MOVED))
     for own in pattern.line.signal_columns:
         # A stage's states are related, so they move to a new normal together or not at all.
         states = afresh[own] & is_state[own]
         moved[own] |= states & (moved[own] & states).any()
-    is_setpoint = changed & is_control & pattern.habits.stepwise
-    way = (residuals - monitor.accepted) / monitor.level_limits
-    headings = np.sign(way) * ~is_setpoint
-    under_way = afresh & (is_setpoint | ((is_control | is_state) & (np.abs(way) > _MOVED)))
     return Normal(
-        np.where(afresh, residuals * moved, monitor.accepted),
-        afresh,
-        {signal: int(headings[signal]) for signal in np.flatnonzero(under_way).tolist()},
+        np.where(afresh, residuals * moved, monitor.accepted), afresh, (residuals - monitor.accepted) * afresh
     )
 
 
-def is_tail(lead: Cause, monitor: Monitor, rows: Passage, headings: dict[int, int]) -> bool:
+def under_way(normal: Normal, monitor: Monitor) -> Bools:
+    return np.abs(normal.moves) > _MOVED * monitor.level_limits
+
+
+def next_headings(
+    headings: dict[int, float], plan: Plan, normal: Normal, monitor: Monitor
+) -> dict[int, float]:
+    """How much further each signal may go, with its sign, as the change's tail. A setpoint has 0, for either way."""
+    pattern, moves, headings = monitor.pattern, normal.moves, dict(headings)
+    if all(pattern.roles[signal] == "state" for signal in plan.signals):
+        # Settling dies down, so the states use up what they were allowed. A drift goes on, and is a fault.
+        left = {signal: way - moves[signal] for signal, way in headings.items() if way}
+        return {
+            signal: left.get(signal, 0.0)
+            for signal, way in headings.items()
+            if not way or way * left[signal] > 0
+        }
+    is_under_way = under_way(normal, monitor)
+    for signal in np.flatnonzero(normal.afresh).tolist():
+        role = pattern.roles[signal]
+        if role == "control" and pattern.habits.stepwise[signal]:
+            headings[signal] = 0.0
+        elif role != "noise" and is_under_way[signal]:
+            headings[signal] = float(moves[signal]) * (_FURTHER if role == "state" else np.inf)
+    return headings
+
+
+def is_tail(lead: Cause, monitor: Monitor, rows: Passage, headings: dict[int, float]) -> bool:
     """Whether a signal is only going on as the latest change set it going, or back to the history's normal."""
     pattern, signal = monitor.pattern, lead.signal
     if lead.sensor or lead.shape not in ("step", "ramp"):
@@ -74,7 +105,7 @@ def is_tail(lead: Cause, monitor: Monitor, rows: Passage, headings: dict[int, in
     course = monitor.standard(rows)[:, weights != 0] @ weights[weights != 0]
     if pattern.roles[signal] != "control" and _is_sudden(course[~np.isnan(course)]):
         return False
-    if headings.get(signal, 0) * lead.residual > 0:
+    if headings.get(signal, 0.0) * copysign(1, lead.residual) > abs(lead.residual):
         return True
     whole = np.zeros(len(pattern.names))
     whole[signal] = monitor.accepted[signal] + lead.residual

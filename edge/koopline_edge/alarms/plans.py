@@ -17,6 +17,8 @@ from koopline_edge.backtrace.origins import Cause
 _LOOKBACK = 20
 # A signal that is often changed must move by this many standard deviations to account for an alarm in another.
 _TELLING = 1.0
+# A material's property does not change by this share of its value.
+_GROSS = 1 / 3
 
 
 class Plan(Struct):
@@ -27,14 +29,18 @@ class Plan(Struct):
     checked_at: int
     # The signals that were changed, each with its value then in standard units.
     changes: dict[int, float] = {}
-    # Whether the change was announced, by a setpoint tag or a new material, or is the tail or undoing of another.
+    # Whether the change was announced, by a setpoint tag, as the tail of one just accepted, or as its undoing.
     expected: bool = False
     tail: bool = False
+    # Whether it is a new material, which is no news for as long as it upsets no other signal.
+    material: bool = False
     looked_again: bool = False
     # A control that has crept away by itself, which is not accepted while it may be answering a fault.
     crept: int | None = None
     # The signal that was found to be at fault. No change that comes later excuses it.
     fault: int | None = None
+    # While a slow gauge is awaited: the states that the change has left alone, so that their faults are their own.
+    calm: list[int] | None = None
     # The part at which a new normal settled some of the alarm, and left the rest.
     remnant_since: int | None = None
 
@@ -56,6 +62,9 @@ def note_changes(plan: Plan, monitor: Monitor, rows: Passage, lead: Cause | None
     leads = np.zeros(end, bool)
     if lead and not lead.sensor and lead.shape in ("step", "ramp"):
         leads[lead.signal] = True
+    # The trace may blame a setpoint or a property that is where it always was. Nobody has changed that.
+    is_out = np.abs(now) > monitor.level_limits[:end] / 2
+    leads &= ~habits.stepwise[:end] | is_out | (np.abs(rows.signals[-1] - rows.signals[0]) > least)
     commanded, strayed = np.zeros(end, bool), np.zeros(end, bool)
     if rows.setpoints is not None:
         commanded = np.abs(rows.setpoints[-1] - rows.setpoints[-_LOOKBACK:][0]) > 0
@@ -78,10 +87,7 @@ def note_changes(plan: Plan, monitor: Monitor, rows: Passage, lead: Cause | None
         **plan.changes,
     }
     plan.expected |= bool((changed & commanded).any())
-    # A material's properties change on one and the same part, as no sensors' faults would.
-    properties = habits.held[:end] & (pattern.roles[:end] == "noise") & ~pattern.categorical[:end]
-    stepped = (np.abs(np.diff(recent, axis=0)) > 0) & properties
-    plan.expected |= bool((stepped[stepped.sum(axis=1) > 1] & leads).any())
+    plan.material |= bool((_new_material(monitor, recent) & leads).any())
     # Going back from a new normal to what the history knew is no news.
     familiar = np.abs(now + monitor.shift[:end]) <= habits.reach[:end]
     plan.expected |= bool((changed & leads & familiar & (monitor.accepted[:end] != 0)).any())
@@ -103,6 +109,16 @@ def drop_disguised(plan: Plan, monitor: Monitor, rows: Passage, causes: list[Cau
             and (habits.stepwise[signal] or plan.expected or abs(now[signal] - then) < abs(then) / 4)
         )
     }
+
+
+def _new_material(monitor: Monitor, recent: Floats) -> Bools:
+    """Properties change together on one part, and by little. Sensors that fail together go to zero or off the scale."""
+    pattern, end = monitor.pattern, recent.shape[1]
+    properties = pattern.habits.held[:end] & (pattern.roles[:end] == "noise") & ~pattern.categorical[:end]
+    moves = np.abs(np.diff(recent, axis=0)) * properties
+    stepped, is_gross = moves > 0, moves > _GROSS * np.abs(recent[:-1])
+    together: Bools = stepped[(stepped.sum(axis=1) > 1) & ~is_gross.any(axis=1)].any(axis=0)
+    return together
 
 
 def _unfamiliar(monitor: Monitor, rows: Passage, now: Floats) -> Bools:

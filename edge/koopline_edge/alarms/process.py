@@ -83,11 +83,11 @@ class SignalWatch:
         widened = self.limits * np.where(
             np.append(np.tile(rebased, 4), rebased.any()), _REBASED_WIDENING, 1.0
         )
-        own_effect = (
-            np.tile(np.abs(self._accepted) * (self._pattern.roles[self._own] != "state"), 3)
-            * channels.gains[: channels.unrest.start]
-        )
-        widened[: channels.unrest.start] += _REBASED_LEEWAY * own_effect
+        is_state = self._pattern.roles[self._own] == "state"
+        # A state is judged given its causes, by slopes that were fitted where they used to be.
+        way = np.where(is_state, (shift[self._own] - self._accepted) / 2, self._accepted)
+        signed = slice(channels.unrest.start)
+        widened[signed] += _REBASED_LEEWAY * np.tile(np.abs(way), 3) * channels.gains[signed]
         self._gain = 1 / widened
         self._gain[channels.drift] *= ~rebased
         # Steps need no watch of their own where the level or the fit would show them as soon.

@@ -3,11 +3,12 @@
 from itertools import zip_longest
 
 import msgspec
+import numpy as np
 
 from koopline_edge.alarms.conditions import Crossing
 from koopline_edge.alarms.grouping import explaining, lead_of, owns
 from koopline_edge.alarms.monitor import Monitor
-from koopline_edge.alarms.new_normal import Normal, is_tail, next_normal
+from koopline_edge.alarms.new_normal import Normal, is_tail, next_headings, next_normal, under_way
 from koopline_edge.alarms.plans import Plan, drop_disguised, note_changes
 from koopline_edge.alarms.register import Alarm, Register, join
 from koopline_edge.alarms.states import Change, State
@@ -32,8 +33,8 @@ class ProcessAlarms:
         self._monitor, self._register, self._wait = monitor, register, settings.new_normal_after
         self._pattern = monitor.pattern
         self._plans: dict[str, Plan] = {}
-        # Where signals were heading at the latest new normal, and the part until which they may still be settling.
-        self._headings: dict[int, int] = {}
+        # How much further signals may go after the latest new normal, and until which part.
+        self._headings: dict[int, float] = {}
         self._settled_at = -1
         # Labels whose change has yet to prove itself, and the latest part at which that was interrupted or pending.
         self._labels: list[int] = []
@@ -54,7 +55,8 @@ class ProcessAlarms:
         )
         if alarm is None:
             causes = self._monitor.causes(rows, self._leads(alarms), stuck, condition.column)
-            alarm = explaining(pattern, alarms, causes, crossing)
+            candidates = [alarm for alarm in alarms if condition.column not in (plans[alarm.id].calm or ())]
+            alarm = explaining(pattern, candidates, causes, crossing)
             if alarm is None:
                 self._start(crossing, rows, causes)
                 return
@@ -62,6 +64,8 @@ class ProcessAlarms:
         note_changes(plans[alarm.id], self._monitor, rows, None)
         if stuck and not any(suspect.shape == "stuck" for suspect in alarm.finding.suspects[:1]):
             self._revise(alarm, rows, self._monitor.causes(rows, [], stuck))
+        if alarm.state is State.SUPPRESSED and not self._is_quiet(alarm):
+            self._announce(alarm, crossing.order, crossing.time)
 
     def review(self, order: int, serial: int, read_up_to: list[int | None]) -> Normal | None:
         """Returns a new normal, if it is time for one. `read_up_to` is the latest part that each gauge has read."""
@@ -73,7 +77,7 @@ class ProcessAlarms:
             if troubled:
                 # Quality has gone wrong while the change was on trial, so it was no new normal after all.
                 self._labels_at = serial
-                return Normal(proven, proven != self._monitor.accepted)
+                return Normal(proven, proven != self._monitor.accepted, proven - self._monitor.accepted)
         for alarm in alarms:
             plan, age = self._plans[alarm.id], serial - alarm.crossing.serial
             if not plan.looked_again and age >= _SECOND_LOOK:
@@ -87,9 +91,8 @@ class ProcessAlarms:
                 plan.good_since = max(plan.good_since, serial)
             if normal := self._ripe(alarm, alarms, order, serial, read_up_to):
                 return normal
-            overdue = serial - (
-                plan.remnant_since or alarm.crossing.serial
-            ) > 2 * self._wait and not self._awaits_gauge(plan, read_up_to)
+            patience = self._wait * (_SETTLING if self._awaits_gauge(plan, read_up_to) else 2)
+            overdue = serial - (plan.remnant_since or alarm.crossing.serial) > patience
             if alarm.state is State.SUPPRESSED and (troubled or not plan.changes or overdue):
                 self._announce(alarm, order, int(self._rows(order).time[-1]))
         return None
@@ -114,15 +117,24 @@ class ProcessAlarms:
     def _start(self, crossing: Crossing, rows: Passage, causes: list[Cause]) -> None:
         alarm = self._register.start("process", crossing)
         plan = self._plans[alarm.id] = Plan(crossing.serial, crossing.serial)
-        if self._labels_at is not None and crossing.serial - self._labels_at <= 2 * _SECOND_LOOK:
+        is_recent = self._labels_at is not None and crossing.serial - self._labels_at <= 2 * _SECOND_LOOK
+        others = self._register.of_kind("process")
+        if is_recent and not any(self._plans[other.id].changes.keys() & self._labels for other in others):
             # A stop or a quality alarm cut the last attempt short, and a label shows no sign of having changed.
             plan.changes = dict.fromkeys(self._labels, 0.0)
         note_changes(plan, self._monitor, rows, causes[0] if causes else None)
         if causes:
             self._note_tail(plan, causes[0], rows)
         self._describe(alarm, rows, causes)
-        if not plan.expected or crossing.condition.what == "stuck":
+        if not self._is_quiet(alarm):
             self._announce(alarm, crossing.order, crossing.time)
+
+    def _is_quiet(self, alarm: Alarm) -> bool:
+        plan, roles = self._plans[alarm.id], self._pattern.roles
+        if any(held.what == "stuck" for held in alarm.holding):
+            return False
+        upsets_states = any(held.column >= 0 and roles[held.column] == "state" for held in alarm.holding)
+        return plan.expected or (plan.material and not upsets_states)
 
     def _note_tail(self, plan: Plan, lead: Cause, rows: Passage) -> None:
         headings = self._headings if rows.serial[-1] < self._settled_at else {}
@@ -198,22 +210,25 @@ class ProcessAlarms:
         plan = self._plans[alarm.id]
         settling = plan.tail and serial < self._settled_at
         wait = _SECOND_LOOK if settling else self._wait
-        if (
-            not plan.looked_again
-            or serial - plan.good_since < wait
-            or not plan.signals
-            or self._awaits_gauge(plan, read_up_to)
-        ):
+        if not plan.looked_again or serial - plan.good_since < wait or not plan.signals:
+            return None
+        if (is_early := self._awaits_gauge(plan, read_up_to)) and plan.calm is not None:
             return None
         faulty = self._leads([other for other in alarms if not self._plans[other.id].signals])
         faulty += [fault for other in alarms if (fault := self._plans[other.id].fault) is not None]
-        normal = next_normal(plan, self._monitor, self._rows(order), min(wait, PARTS) // 2, faulty)
+        held = [condition.column for condition in alarm.holding]
+        normal = next_normal(plan, self._monitor, self._rows(order), min(wait, PARTS) // 2, held, faulty)
         if normal is None:
+            return None
+        if is_early:
+            plan.calm = np.flatnonzero(
+                ~under_way(normal, self._monitor) & (self._pattern.roles == "state")
+            ).tolist()
             return None
         if self._monitor.proven is None:
             self._monitor.proven, self._headings = self._monitor.accepted, {}
-        self._headings = {**self._headings, **normal.headings}
-        if not settling:
+        self._headings = next_headings(self._headings, plan, normal, self._monitor)
+        if not plan.tail:
             self._settled_at = serial + _SETTLING * self._wait
         # What is left of the alarm after this, if anything, has some other cause.
         self._plans[alarm.id] = Plan(serial, serial, remnant_since=serial)

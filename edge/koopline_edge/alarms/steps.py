@@ -16,14 +16,17 @@ SIDE, _TRANSIT = 12, 3
 WINDOW = 2 * SIDE + _TRANSIT
 # The way back to the normal is no fault, so a gap is measured from no further out than this.
 _NEAR_NORMAL = 0.5
+# This share of the values on each side may be missing.
+_MISSING = 0.25
 
 
 def gaps(windows: Floats) -> Floats:
-    """The last axis holds residuals in order. A step down has a negative gap, and a window with a NaN has none."""
+    """The last axis holds residuals in order. A step down has a negative gap."""
     before, after = windows[..., :SIDE], windows[..., SIDE + _TRANSIT :]
-    up = after.min(axis=-1) - np.maximum(before.max(axis=-1), -_NEAR_NORMAL)
-    down = np.minimum(before.min(axis=-1), _NEAR_NORMAL) - after.max(axis=-1)
-    return np.where(np.isnan(windows.sum(axis=-1)), 0.0, np.maximum(up, 0.0) - np.maximum(down, 0.0))
+    up = np.fmin.reduce(after, axis=-1) - np.maximum(np.fmax.reduce(before, axis=-1), -_NEAR_NORMAL)
+    down = np.minimum(np.fmin.reduce(before, axis=-1), _NEAR_NORMAL) - np.fmax.reduce(after, axis=-1)
+    is_full = (np.isnan(before).mean(axis=-1) <= _MISSING) & (np.isnan(after).mean(axis=-1) <= _MISSING)
+    return np.where(is_full, np.maximum(up, 0.0) - np.maximum(down, 0.0), 0.0)
 
 
 class StepWatch:
@@ -31,7 +34,7 @@ class StepWatch:
 
     def __init__(self, signals: int, settings: AlarmSettings) -> None:
         self._limits: Floats = np.full(signals, np.inf)
-        self._watching = False
+        self._watched, self._watching = np.zeros(signals, bool), False
         # The parts after the step are its on delay.
         self._window = WINDOW + max(settings.on_delay - SIDE, 0)
         self.latches = Latches(signals, 1, settings.off_delay, settings.deadband)
@@ -40,7 +43,8 @@ class StepWatch:
 
     def use_normal(self, limits: Floats, moved: Floats) -> None:
         """`limits` are infinite for signals that need no watch. That the normal has `moved` is no step."""
-        self._limits, self._watching = limits, bool(np.isfinite(limits).any())
+        self._limits, self._watched = limits, np.isfinite(limits)
+        self._watching = bool(self._watched.any())
         self._latest = self._latest - moved
         if not self._watching:
             self.forget_parts()
@@ -49,8 +53,17 @@ class StepWatch:
         """The row, signal, new state and size of each change."""
         if not self._watching and not self.latches.busy:
             return []
-        if after_break is not None:
-            residuals = np.where(after_break[:, None], np.nan, residuals)
+        if after_break is None:
+            return self._scan_run(residuals, 0)
+        changes, starts = [], np.flatnonzero(after_break).tolist()
+        for start, run in zip([0, *starts], np.split(residuals, starts), strict=True):
+            if len(run):
+                if after_break[start]:
+                    self.forget_parts()
+                changes += self._scan_run(run, start)
+        return changes
+
+    def _scan_run(self, residuals: Floats, first_row: int) -> list[tuple[int, int, bool, float]]:
         count, rows = len(residuals), np.concatenate((self._latest, residuals))
         self._latest = rows[count:]
         # A gap is never wider than the space between any two of its parts, which rules out nearly every window.
@@ -58,14 +71,14 @@ class StepWatch:
             np.abs(rows[SIDE + _TRANSIT :][:count] - rows[SIDE - 1 :][:count]),
             np.abs(residuals - rows[:count]),
         )
-        near = moves > self._limits
+        near = ~(moves <= self._limits) & self._watched
         if not self.latches.busy and not np.count_nonzero(near):
             return []
         windows = sliding_window_view(rows, self._window, axis=0)
         sizes = np.zeros(residuals.shape)
         sizes[near] = gaps(windows[near])
         return [
-            (row, signal, on, _size(windows[row, signal]) if on else 0.0)
+            (first_row + row, signal, on, _size(windows[row, signal]) if on else 0.0)
             for row, signal, on in self.latches.update(np.abs(sizes) / self._limits)
         ]
 
@@ -83,4 +96,4 @@ class StepWatch:
 
 
 def _size(window: Floats) -> float:
-    return float(window[SIDE + _TRANSIT :].mean() - window[:SIDE].mean())
+    return float(np.nanmean(window[SIDE + _TRANSIT :]) - np.nanmean(window[:SIDE]))

@@ -26,6 +26,8 @@ _GUESS_COST = 2.0
 _SETPOINT_DOUBT = 0.85
 # To call a setpoint's sensor wrong leaves its alarm standing, so that must beat a real change by this much.
 _SETPOINT_MARGIN = 10.0
+# A setpoint that has not moved at all is less likely to have begun something than a signal that has.
+_IDLE_DOUBT = 0.5
 _SCATTER_SPANS = np.array([4, 8, 16, 32])
 # Signals whose faults point this nearly the same way cannot be told apart.
 _ALIKE = 0.985
@@ -100,6 +102,8 @@ class Origins:
             residuals = self._without(residuals, signal)
         by_shape = self._evidence(residuals)
         evidence = by_shape.max(axis=0) - faults.cost - self._usual_evidence[faults.signal]
+        is_idle = np.flatnonzero((signals == signals[-1]).all(axis=0) & self._pattern.habits.stepwise[:end])
+        evidence[np.isin(faults.signal, is_idle) & (faults.signal != tripped) & (evidence > 0)] *= _IDLE_DOUBT
         if tripped >= 0:
             self._favour(evidence, tripped, is_own_cause)
         evidence[(faults.signal >= end) | np.isin(faults.signal, known)] = -np.inf

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from koopline_edge.arrays import Floats
+from koopline_edge.arrays import Bools, Floats
 from koopline_edge.backtrace.findings import Finding, Suspect, finding_of, shown
 from koopline_edge.backtrace.pattern import Pattern
 from koopline_edge.estimation.model import Model
@@ -29,6 +29,8 @@ _ODD = 3.0
 _MOST, _ODD_SHARE = 2 / 3, 0.2
 # A fault in the pattern is the cause if it gives even this share, since the network understates a gross one.
 _FAULT_SHARE = 0.03
+# The network knows nothing of a value this many times as far out as any in the history.
+_FAR = 1.5
 
 
 class Walk(Struct, frozen=True):
@@ -137,14 +139,22 @@ class Tracer:
         if fault is not None and shares[fault] > _FAULT_SHARE:
             blame[fault] = max(shares[fault], 2 * blame.max())
         elif not blame.any() or (shares.sum() < _MOST and min(blame.sum(), shares.sum()) < _ODD_SHARE):
-            home = next(
-                stage
-                for stage, own in zip(self._line.stages, self._line.quality_columns, strict=True)
-                if index < own.stop
-            )
-            return Finding(home.name)
+            home = next(stage for stage, own in enumerate(self._line.quality_columns) if index < own.stop)
+            blame = distance * self._unknown_causes(walk, home)
+            if not blame.any():
+                return Finding(self._line.stages[home].name)
         ranked = [signal for signal in np.argsort(-blame, kind="stable").tolist() if blame[signal] > 0]
         return finding_of([self._suspect(walk, signal, blame[signal] / blame.sum()) for signal in ranked])
+
+    def _unknown_causes(self, walk: Walk, stage: int) -> Bools:
+        """Controls and noises so far outside the history that the network cannot say what they do."""
+        pattern, habits = self._pattern, self._pattern.habits
+        far = _FAR * habits.reach * habits.scale
+        is_far = (np.abs(walk.value - habits.mean) > far) & (np.abs(walk.departure) > far)
+        unknown: Bools = (
+            is_far & (pattern.roles != "state") & ~pattern.categorical & (pattern.stage_of <= stage)
+        )
+        return unknown
 
     def _suspect(self, walk: Walk, signal: int, share: float) -> Suspect:
         name, value = self._names[signal], float(walk.value[signal])

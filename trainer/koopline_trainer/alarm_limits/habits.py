@@ -13,7 +13,7 @@ _ROUTINE_STEPS = 10
 # A jump is this many times a signal's root mean square move.
 _JUMP = 8.0
 # A signal crawls if its usual move is under this share of its spread, and most moves are one unit of its resolution.
-# How long it rests then depends on how calm the line is, and a calmer day can be this many times the longest seen.
+# If it is a control or mostly at rest, a calm day can then keep it still for this many times the longest rest seen.
 _CRAWL = 0.5
 _CRAWL_MARGIN = 5
 _MIN_LABEL_PARTS = 20
@@ -45,7 +45,8 @@ def fit_habits(line: Line, signals: Floats) -> Plain:
         "reach": np.nanmax(np.abs(signals - mean) / scale, axis=0, initial=1e-3),
         "leap": np.nanmax(moves, axis=0, initial=1e-3),
         "jump": np.where(categorical, np.inf, np.maximum(_JUMP * usual_move, 1e-3)),
-        "longest_repeat": _longest(moves == 0, moves > 0) * np.where(crawls, _CRAWL_MARGIN, 1),
+        "longest_repeat": _longest(moves == 0, moves > 0)
+        * np.where(crawls & (is_control | held), _CRAWL_MARGIN, 1),
         "longest_gap": _longest(~present, present),
     }
 

@@ -122,9 +122,11 @@ def _limits(stages: list[Channels], held_out: Floats, share: float) -> list[Plai
 
 def _step_limits(pattern: Pattern, filled: Floats, after_break: Bools, share: float) -> Floats:
     """A gap is a difference between neighbouring parts, which a fit that has seen them makes no smaller."""
-    residuals = np.where(after_break[:, None], np.nan, filled @ pattern.structure.T)
-    padded = np.vstack([np.full((WINDOW - 1, filled.shape[1]), np.nan), residuals])
-    return np.maximum(limits(np.abs(gaps(sliding_window_view(padded, WINDOW, axis=0))), share), _LEAST_GAP)
+    # Padding gives every part a window, however short the history.
+    residuals = np.pad(filled @ pattern.structure.T, ((WINDOW - 1, 0), (0, 0)), constant_values=np.nan)
+    unbroken = ~sliding_window_view(np.pad(after_break, (WINDOW - 1, 0)), WINDOW).any(axis=1, keepdims=True)
+    sizes = np.abs(gaps(sliding_window_view(residuals, WINDOW, axis=0))) * unbroken
+    return np.maximum(limits(sizes, share), _LEAST_GAP)
 
 
 def _allow_for_few_parts(stages: list[Channels], stage_limits: list[Plain], parts: int) -> None:
