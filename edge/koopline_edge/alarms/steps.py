@@ -5,7 +5,6 @@ bursts leave none, however far they reach, so the limit on a gap can be far tigh
 """
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from koopline_edge.alarms.latches import Latches
 from koopline_edge.arrays import Bools, Floats, Plain
@@ -14,6 +13,8 @@ from koopline_edge.config.alarms import AlarmSettings
 # A window has this many parts on each side of the step, and these in between for a sensor to get there.
 SIDE, _TRANSIT = 12, 3
 WINDOW = 2 * SIDE + _TRANSIT
+# Places on either side of the step, for a quick look at a window.
+_PROBES = ((SIDE - 1, SIDE + _TRANSIT), (SIDE // 2, WINDOW - SIDE // 2))
 # The way back to the normal is no fault, so a gap is measured from no further out than this.
 _NEAR_NORMAL = 0.5
 # This share of the values on each side may be missing.
@@ -67,19 +68,21 @@ class StepWatch:
         count, rows = len(residuals), np.concatenate((self._latest, residuals))
         self._latest = rows[count:]
         # A gap is never wider than the space between any two of its parts, which rules out nearly every window.
-        moves = np.minimum(
-            np.abs(rows[SIDE + _TRANSIT :][:count] - rows[SIDE - 1 :][:count]),
-            np.abs(residuals - rows[:count]),
-        )
-        near = ~(moves <= self._limits) & self._watched
-        if not self.latches.busy and not np.count_nonzero(near):
+        is_close = np.abs(residuals - rows[:count]) <= self._limits
+        for before, after in _PROBES:
+            if not self.latches.busy and not np.count_nonzero(self._watched & ~is_close):
+                return []
+            is_close |= np.abs(rows[after : after + count] - rows[before : before + count]) <= self._limits
+        firsts, signals = np.nonzero(self._watched & ~is_close)
+        scores = np.zeros(residuals.shape)
+        if len(firsts):
+            windows = rows[firsts[:, None] + np.arange(self._window), signals[:, None]]
+            scores[firsts, signals] = np.abs(gaps(windows)) / self._limits[signals]
+        if not self.latches.busy and not np.count_nonzero(scores > 1):
             return []
-        windows = sliding_window_view(rows, self._window, axis=0)
-        sizes = np.zeros(residuals.shape)
-        sizes[near] = gaps(windows[near])
         return [
-            (first_row + row, signal, on, _size(windows[row, signal]) if on else 0.0)
-            for row, signal, on in self.latches.update(np.abs(sizes) / self._limits)
+            (first_row + row, signal, on, _size(rows[row : row + self._window, signal]) if on else 0.0)
+            for row, signal, on in self.latches.update(scores)
         ]
 
     def forget_parts(self) -> None:
