@@ -33,6 +33,13 @@ class Bench:
         self.feed(*part_events(parts, parts.readings, gauge_delay))
         return self
 
+    def play_in_pieces(self, parts, size, *, restart_every):
+        for start in range(0, len(parts), size):
+            self.play(parts, slice(start, start + size))
+            if start % restart_every == 0:
+                self.restart()
+        return self
+
     def wait(self, seconds):
         self.feed(Tick(self.clock + micros(seconds)))
 

@@ -154,6 +154,15 @@ def test_a_fault_after_a_new_normal_is_still_found(bench):
     assert lead(alarm) == "Load" and alarm["suspects"][0]["usual"] == pytest.approx(106, abs=0.6)
 
 
+def test_a_control_that_creeps_on_takes_no_drift_in_a_state_along(bench):
+    parts, rows = pressed(700), np.arange(700)
+    creep, names = np.clip(rows - ONSET, 0, 400) / 100, list(LINE.signals)
+    parts.signals[:, names.index("Speed")] += creep
+    parts.signals[:, names.index("Load")] += 2 * creep
+    parts.signals[:, names.index("Vibration")] += np.clip(rows - 200, 0, 250) / 100
+    assert "Vibration" in [lead(alarm) for alarm in bench.play(parts).active]
+
+
 def test_signals_that_cannot_be_told_apart_are_a_group(bench):
     alarm = bench.play(pressed(150, LeftForce=8, RightForce=8)).raised("process")[0]
     assert {lead(alarm), *alarm["suspects"][0]["group"]} == {"LeftForce", "RightForce"}
@@ -200,11 +209,7 @@ def test_a_running_line_that_falls_silent_is_urgent(bench):
 @pytest.mark.parametrize("cut", [1, 7])
 def test_where_a_batch_is_cut_never_changes_a_new_normal(model, cut):
     parts = pressed(330, speed=3, harm=12, harm_from=250)
-    bench = Bench(model)
-    for start in range(0, len(parts), cut):
-        bench.play(parts, slice(start, start + cut))
-        if start % 49 == 0:
-            bench.restart()
+    bench = Bench(model).play_in_pieces(parts, cut, restart_every=49)
     whole = Bench(model).play(parts)
     assert "new normal" in [alarm["by"] for alarm in whole.told()]
     assert [(a["id"], a["change"], a["time"], a["text"]) for a in bench.told()] == [

@@ -209,6 +209,11 @@ def test_a_material_that_has_not_changed_is_not_blamed_again_and_again(bench):
     assert [lead(alarm) for alarm in bench.raised()][1:] == ["Current"]
 
 
+def test_a_state_that_settles_takes_no_drift_in_another_along(bench):
+    bench.play(extruded(900, **new_material(), Current=settling(16, 80), Vibration=ramp(2, 200, start=170)))
+    assert [lead(alarm) for alarm in bench.active] == ["Vibration"]
+
+
 def test_a_standing_fault_and_a_later_change_are_kept_apart(bench):
     bench.play(extruded(900, Vibration=step(5), **new_material(400), Current=step(4, 400)))
     assert [lead(alarm) for alarm in bench.active] == ["Vibration"]
@@ -219,11 +224,7 @@ def test_a_standing_fault_and_a_later_change_are_kept_apart(bench):
 @pytest.mark.parametrize("cut", [1, 7])
 def test_where_a_batch_is_cut_never_changes_a_step_or_a_tail(model, cut):
     parts = extruded(450, **new_material(), Current=settling(8, 80), Pressure=step(-30, 400))
-    bench = Bench(model)
-    for start in range(0, len(parts), cut):
-        bench.play(parts, slice(start, start + cut))
-        if start % 21 == 0:
-            bench.restart()
+    bench = Bench(model).play_in_pieces(parts, cut, restart_every=21)
     whole = Bench(model).play(parts)
     assert "stepped" in whole.raised()[-1]["text"]
     assert bench.told() == whole.told()

@@ -29,11 +29,11 @@ class Normal(Struct, frozen=True):
 
 
 def next_normal(
-    plan: Plan, monitor: Monitor, rows: Passage, parts: int, held: list[int], faulty: list[int]
+    plan: Plan, monitor: Monitor, rows: Passage, parts: int, held: list[int], kept: list[int]
 ) -> Normal | None:
     """From the latest `parts` of the last stage's `rows`.
 
-    The `held` signals keep the plan's alarm open. The `faulty` ones stay with the normal that they have.
+    The `held` signals keep the plan's alarm open. The `kept` ones stay with the normal that they have.
     """
     pattern = monitor.pattern
     residuals = _residuals(monitor, rows, parts)
@@ -42,7 +42,8 @@ def next_normal(
     is_control, is_state = pattern.roles == "control", pattern.roles == "state"
     changed = np.isin(signals, list(plan.changes))
     has_effects = True
-    if plan.changes:
+    creeps_on = plan.tail and plan.signals == [plan.crept] and not pattern.habits.stepwise[changed].any()
+    if plan.changes and not creeps_on:
         # A line may start on a material that is new in several ways, and the trace names only one.
         changed |= (news > 1) & pattern.habits.stepwise & ~is_control
     else:
@@ -54,7 +55,7 @@ def next_normal(
             return None
     follows = is_state | ((pattern.roles == "noise") & pattern.categorical[changed].any())
     follows &= has_effects & (pattern.stage_of >= pattern.stage_of[changed].min())
-    afresh = (changed | follows) & ~np.isin(signals, faulty)
+    afresh = (changed | follows) & ~np.isin(signals, kept)
     if not (afresh & changed).any():
         return None
     # A shift can be well inside a wide limit on its level, and still trip the other channels. The way back is none.
@@ -78,7 +79,7 @@ def next_headings(
 ) -> dict[int, float]:
     """How much further each signal may go, with its sign, as the change's tail. A setpoint has 0, for either way."""
     pattern, moves, headings = monitor.pattern, normal.moves, dict(headings)
-    if all(pattern.roles[signal] == "state" for signal in plan.signals):
+    if plan.is_of_states(pattern):
         # Settling dies down, so the states use up what they were allowed. A drift goes on, and is a fault.
         left = {signal: way - moves[signal] for signal, way in headings.items() if way}
         return {

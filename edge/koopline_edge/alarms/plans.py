@@ -12,6 +12,7 @@ from koopline_edge.alarms.monitor import Monitor
 from koopline_edge.alarms.trail import Passage
 from koopline_edge.arrays import Bools, Floats
 from koopline_edge.backtrace.origins import Cause
+from koopline_edge.backtrace.pattern import Pattern
 
 # A change brought an alarm if it came at most this many parts before it.
 _LOOKBACK = 20
@@ -47,6 +48,10 @@ class Plan(Struct):
     @property
     def signals(self) -> list[int]:
         return list(self.changes) or ([] if self.crept is None else [self.crept])
+
+    def is_of_states(self, pattern: Pattern) -> bool:
+        """Whether it is only the settling of states, with no cause changed."""
+        return bool((pattern.roles[self.signals] == "state").all())
 
 
 def note_changes(plan: Plan, monitor: Monitor, rows: Passage, lead: Cause | None) -> None:

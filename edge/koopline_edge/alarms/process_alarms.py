@@ -214,10 +214,10 @@ class ProcessAlarms:
             return None
         if (is_early := self._awaits_gauge(plan, read_up_to)) and plan.calm is not None:
             return None
-        faulty = self._leads([other for other in alarms if not self._plans[other.id].signals])
-        faulty += [fault for other in alarms if (fault := self._plans[other.id].fault) is not None]
         held = [condition.column for condition in alarm.holding]
-        normal = next_normal(plan, self._monitor, self._rows(order), min(wait, PARTS) // 2, held, faulty)
+        normal = next_normal(
+            plan, self._monitor, self._rows(order), min(wait, PARTS) // 2, held, self._kept(plan, alarms)
+        )
         if normal is None:
             return None
         if is_early:
@@ -237,6 +237,15 @@ class ProcessAlarms:
             None,
         )
         return normal
+
+    def _kept(self, plan: Plan, alarms: list[Alarm]) -> list[int]:
+        """The signals that a new normal must leave alone."""
+        kept = self._leads([alarm for alarm in alarms if not self._plans[alarm.id].signals])
+        kept += [fault for alarm in alarms if (fault := self._plans[alarm.id].fault) is not None]
+        if plan.is_of_states(self._pattern):
+            # A slow drift would otherwise be accepted bit by bit, each time that another state settles.
+            kept += set(range(len(self._pattern.names))) - {*self._headings, *plan.signals}
+        return kept
 
     def _awaits_gauge(self, plan: Plan, read_up_to: list[int | None]) -> bool:
         """Estimates cannot vouch for a change that the model has never seen. Where a gauge reports, it must agree."""
