@@ -61,7 +61,8 @@ def note_changes(plan: Plan, monitor: Monitor, rows: Passage, lead: Cause | None
     is_control = pattern.roles[:end] == "control"
     can_be_set = habits.stepwise[:end] | is_control | pattern.categorical[:end]
     least = np.where(habits.held, 0.0, habits.jump * habits.scale)[:end]
-    moved = (np.abs(recent[-1] - recent[0]) > least) & (np.abs(np.diff(recent, axis=0)) > least).any(axis=0)
+    net_move = np.abs(recent[-1] - recent[0])
+    moved = (net_move > least) & (np.abs(np.diff(recent, axis=0)) > least).any(axis=0)
     # A control that is always on the move may be in a loop, and jumping in answer to a fault that came first.
     moved &= habits.stepwise[:end] | pattern.categorical[:end] | (lead is not None)
     leads = np.zeros(end, bool)
@@ -77,7 +78,7 @@ def note_changes(plan: Plan, monitor: Monitor, rows: Passage, lead: Cause | None
             np.abs(recent[-1] - rows.setpoints[-1]) > np.abs(now) * habits.scale[:end] / 2
         )
     # Where changes are routine the model knows what follows them, and an alarm just after one is a coincidence.
-    is_far = np.abs(recent[-1] - recent[0]) > _TELLING * habits.scale[:end]
+    is_far = net_move > _TELLING * habits.scale[:end]
     matters = (
         leads
         | ~habits.routine[:end]

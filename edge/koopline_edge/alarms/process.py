@@ -103,15 +103,7 @@ class SignalWatch:
         self._signals = signals[-1]
         runs = self._runs(signals[:, self._own], moves[:, self._own])
         kept = self._without_glitches(moves)
-        smoothed, steps = self._follow(passage, kept)
-        crossings = []
-        for row, signal, on, size in steps:
-            column = self._own.start + signal
-            condition, size = (
-                Condition("step", passage.stage, column),
-                size * self._pattern.habits.scale[column],
-            )
-            crossings.append(_crossing(passage, np.arange(len(signals))[kept][row], condition, on, size))
+        smoothed, crossings = self._follow(passage, kept)
         if runs is None and not self._latches.busy and not np.count_nonzero(np.abs(smoothed) > 1):
             return crossings
         width = self.channels.signals + 1
@@ -202,10 +194,8 @@ class SignalWatch:
         self._jumped = bool(jumped[-1])
         return kept
 
-    def _follow(
-        self, passage: Passage, kept: Bools | slice
-    ) -> tuple[Floats, list[tuple[int, int, bool, float]]]:
-        """The kept rows' smoothed channels, and their steps."""
+    def _follow(self, passage: Passage, kept: Bools | slice) -> tuple[Floats, list[Crossing]]:
+        """The kept rows' smoothed channels, and the crossings of their steps."""
         signals, time = passage.signals[kept], passage.time[kept]
         if not len(time):
             return np.empty((0, self.channels.count)), []
@@ -219,7 +209,12 @@ class SignalWatch:
         scores = np.maximum(np.minimum((raw - self._centre) * self._gain, self._cap), self._floor)
         smoothed = smooth(scores, self.smoothed, self.channels.weights)
         self.smoothed = smoothed[-1]
-        return smoothed, self._steps.scan(residuals, after_break)
+        steps = []
+        for place, signal, on, size in self._steps.scan(residuals, after_break):
+            row, column = np.arange(len(passage.part))[kept][place], self._own.start + signal
+            condition = Condition("step", passage.stage, column)
+            steps.append(_crossing(passage, row, condition, on, size * self._pattern.habits.scale[column]))
+        return smoothed, steps
 
     def _scores(self, smoothed: Floats) -> Floats:
         """One for each signal, then the stage's own."""

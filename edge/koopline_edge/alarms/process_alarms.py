@@ -91,9 +91,11 @@ class ProcessAlarms:
                 plan.good_since = max(plan.good_since, serial)
             if normal := self._ripe(alarm, alarms, order, serial, read_up_to):
                 return normal
+            if alarm.state is not State.SUPPRESSED:
+                continue
             patience = self._wait * (_SETTLING if self._awaits_gauge(plan, read_up_to) else 2)
             overdue = serial - (plan.remnant_since or alarm.crossing.serial) > patience
-            if alarm.state is State.SUPPRESSED and (troubled or not plan.changes or overdue):
+            if troubled or not plan.changes or overdue:
                 self._announce(alarm, order, int(self._rows(order).time[-1]))
         return None
 
@@ -161,11 +163,9 @@ class ProcessAlarms:
         """The first trace had only the first few faulty parts to go on."""
         plan.looked_again = True
         rows = self._rows(order)
-        others = [other for other in self._register.of_kind("process") if other is not alarm]
-        stuck = [seen.column for seen in alarm.holding if seen.what == "stuck"]
         # If a new normal has settled the alarm's first condition, the question is what keeps it open.
         tripped = alarm.holding[0] if plan.remnant_since else alarm.crossing.condition
-        causes = self._monitor.causes(rows, self._leads(others), stuck, tripped.column)
+        causes = self._trace_again(alarm, rows, tripped.column)
         if not causes:
             return
         lead, was_planned = causes[0], bool(plan.changes)
@@ -195,14 +195,15 @@ class ProcessAlarms:
         if not alarm.holding or any(held.column == self._lead(alarm) for held in alarm.holding):
             return
         rows = self._rows(order)
-        others = [other for other in self._register.of_kind("process") if other is not alarm]
-        stuck = [held.column for held in alarm.holding if held.what == "stuck"]
-        causes = self._monitor.causes(
-            rows, self._leads(others), stuck, max(held.column for held in alarm.holding)
-        )
+        causes = self._trace_again(alarm, rows, max(held.column for held in alarm.holding))
         clear = [cause.signal for cause in causes if cause.evidence > CLEAR_EVIDENCE]
         if clear and self._lead(alarm) not in clear:
             self._revise(alarm, rows, causes)
+
+    def _trace_again(self, alarm: Alarm, rows: Passage, tripped: int) -> list[Cause]:
+        others = [other for other in self._register.of_kind("process") if other is not alarm]
+        stuck = [held.column for held in alarm.holding if held.what == "stuck"]
+        return self._monitor.causes(rows, self._leads(others), stuck, tripped)
 
     def _ripe(
         self, alarm: Alarm, alarms: list[Alarm], order: int, serial: int, read_up_to: list[int | None]

@@ -104,7 +104,7 @@ class QualityAlarms:
         what, reached, index = crossing.condition
         if not (features := self._features(reached, crossing.serial)):
             return {}
-        home = next(stage for stage, own in enumerate(self._line.quality_columns) if index < own.stop)
+        home = self._line.stage_of_index(index)
         latest = [
             rows
             for stage in range(reached, home + 1)

@@ -102,8 +102,8 @@ class Origins:
             residuals = self._without(residuals, signal)
         by_shape = self._evidence(residuals)
         evidence = by_shape.max(axis=0) - faults.cost - self._usual_evidence[faults.signal]
-        is_idle = np.flatnonzero((signals == signals[-1]).all(axis=0) & self._pattern.habits.stepwise[:end])
-        evidence[np.isin(faults.signal, is_idle) & (faults.signal != tripped) & (evidence > 0)] *= _IDLE_DOUBT
+        idle = np.flatnonzero((signals == signals[-1]).all(axis=0) & self._pattern.habits.stepwise[:end])
+        evidence[np.isin(faults.signal, idle) & (faults.signal != tripped) & (evidence > 0)] *= _IDLE_DOUBT
         if tripped >= 0:
             self._favour(evidence, tripped, is_own_cause)
         evidence[(faults.signal >= end) | np.isin(faults.signal, known)] = -np.inf
@@ -113,15 +113,15 @@ class Origins:
         best = ranked[np.sort(np.unique(faults.signal[ranked], return_index=True)[1])][:10]
         alike = self._alike(best, end)
         jumped = [_has_jumped(signals[:, signal]) for signal in faults.signal[best]]
+        shapes = [
+            SHAPES[shape]
+            for shape in np.where(jumped, SHAPES.index("step"), by_shape[:, best].argmax(axis=0))
+        ]
         return [
             Cause(
                 int(faults.signal[fault]),
                 float(evidence[fault]),
-                "stuck"
-                if is_stuck[fault]
-                else "step"
-                if jumped[place]
-                else SHAPES[by_shape[:, fault].argmax()],
+                "stuck" if is_stuck[fault] else shapes[place],
                 self._is_in_sensor(fault, evidence),
                 float(latest[faults.signal[fault]]),
                 [] if is_stuck[fault] else faults.signal[best[alike[place]]].tolist(),

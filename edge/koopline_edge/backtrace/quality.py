@@ -139,7 +139,7 @@ class Tracer:
         if fault is not None and shares[fault] > _FAULT_SHARE:
             blame[fault] = max(shares[fault], 2 * blame.max())
         elif not blame.any() or (shares.sum() < _MOST and min(blame.sum(), shares.sum()) < _ODD_SHARE):
-            home = next(stage for stage, own in enumerate(self._line.quality_columns) if index < own.stop)
+            home = self._line.stage_of_index(index)
             blame = distance * self._unknown_causes(walk, home)
             if not blame.any():
                 return Finding(self._line.stages[home].name)

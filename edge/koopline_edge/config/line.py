@@ -165,6 +165,10 @@ class Line(Section):
         """Where each stage's quality indices stand among all quality indices."""
         return _slices([len(stage.quality) for stage in self.stages])
 
+    def stage_of_index(self, index: int) -> int:
+        """The number of the stage that has this quality index."""
+        return next(stage for stage, own in enumerate(self.quality_columns) if index < own.stop)
+
     @cached_property
     def tags(self) -> dict[str, int]:
         """The number by which samples name each tag: signals, then quality indices, then all others."""

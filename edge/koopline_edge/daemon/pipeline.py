@@ -30,6 +30,8 @@ from koopline_edge.times import SECOND, format_time, now
 _WORK_BETWEEN_SNAPSHOTS = 1.0
 # A large state is saved less often, so that snapshots never take more than this share of the time.
 _SNAPSHOT_SHARE = 0.05
+# A backlog's start or end is saved at once only if that takes under so many seconds. A slower snapshot would
+# bring on the next backlog, and that one the next snapshot, without end.
 _QUICK_SNAPSHOT = LATE_AFTER / SECOND / 4
 # Ticks that cause nothing are saved with the next commit, or after this long, which spares a flash card.
 _IDLE_SECONDS = 30
@@ -103,7 +105,6 @@ class Pipeline:
             self._keep(output)
         only_ticks = all(isinstance(event, Tick | Restart) for events in batches for event in events)
         quiet = only_ticks and not (output.messages or output.jobs or output.commands)
-        # A slow snapshot would bring on the next backlog, and that one the next snapshot, without end.
         if self._behind != was_behind and self._snapshot_seconds < _QUICK_SNAPSHOT:
             self.commit(with_snapshot=True)
         elif not quiet or self.store.failure or time.monotonic() - self._committed_at > _IDLE_SECONDS:
